@@ -1,0 +1,1 @@
+"""Keras overhead and MNIST scenarios for tfbench."""

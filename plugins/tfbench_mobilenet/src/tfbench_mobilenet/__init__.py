@@ -1,0 +1,1 @@
+"""MobileNetV1 scenarios for tfbench."""

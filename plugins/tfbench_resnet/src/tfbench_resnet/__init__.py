@@ -1,0 +1,1 @@
+"""ResNet50 scenarios for tfbench."""

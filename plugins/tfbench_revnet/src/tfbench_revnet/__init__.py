@@ -1,0 +1,1 @@
+"""RevNet scenarios for tfbench."""

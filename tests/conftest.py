@@ -1,0 +1,45 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from harness import Tfbench
+
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def tfbench(tmp_path):
+    """The real program, with real workers."""
+    return Tfbench(tmp_path)
+
+
+@pytest.fixture
+def fake(tfbench):
+    """The real program with a fake worker, and the scenarios fake:a, fake:b and fake:c."""
+    tfbench.use_fake_worker()
+    return tfbench
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """TensorFlow in the test process, with two logical CPUs. Ask for it before any other use."""
+    import tensorflow
+
+    cpu = tensorflow.config.list_physical_devices("CPU")[0]
+    logical = [tensorflow.config.LogicalDeviceConfiguration()] * 2
+    tensorflow.config.set_logical_device_configuration(cpu, logical)
+    return tensorflow
+
+
+@pytest.fixture
+def trial(tf, tmp_path):
+    """Runs a real trial in the test process, which saves the seconds that a worker's start takes."""
+    from in_process import InProcess
+
+    runner = InProcess(tmp_path)
+    yield runner
+    runner.reset()

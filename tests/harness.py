@@ -1,0 +1,115 @@
+"""Ways for tests to run tfbench: the real program, plugins on disk, and a trial in this process."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+FAKE_WORKER = ROOT / "tests" / "fake_worker.py"
+_NOT_INHERITED = ("TFBENCH_", "BENCHMARK_", "TF_CONFIG", "SLURM_", "FORCE_COLOR", "COLUMNS")
+
+
+class Tfbench:
+    """The installed program, run in a folder of its own with no GPU in sight."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.site = folder / "site"
+        self.site.mkdir()
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        self.env |= {"PYTHONPATH": str(self.site), "CUDA_VISIBLE_DEVICES": ""}
+
+    def command(self, *args):
+        return [str(Path(sys.executable).with_name("tfbench")), *map(str, args)]
+
+    def __call__(self, *args, code=0, env=None, timeout=300):
+        """Run to the end. Checks the exit code, unless it is None, and that nothing crashed."""
+        done = subprocess.run(
+            self.command(*args),
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert "Traceback (most recent" not in done.stderr, done.stderr
+        assert code is None or done.returncode == code, f"{done.stderr}\n{done.stdout}"
+        return done
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def run(self, selector, *args, settings=None, **options):
+        """The one result of `tfbench run`."""
+        pairs = [f"--set={key}={value}" for key, value in (settings or {}).items()]
+        (result,) = self.json("run", selector, *pairs, *args, **options)
+        return result
+
+    def start(self, *args, env=None):
+        return subprocess.Popen(
+            self.command(*args),
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def install(self, name, source):
+        """Put a one-module plugin where entry points are found, as pip would."""
+        (self.site / f"plugin_{name}.py").write_text(textwrap.dedent(source))
+        info = self.site / f"plugin_{name}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: plugin-{name}\nVersion: 1.0\n"
+        )
+        (info / "entry_points.txt").write_text(f"[tfbench]\n{name} = plugin_{name}\n")
+
+    def write(self, name, source):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source))
+        return path
+
+    def use_fake_worker(self):
+        """Replace the worker with tests/fake_worker.py, and offer the family `fake` for it."""
+        script = self.write(
+            "fake-python", f'#!/bin/sh\nexec "{sys.executable}" "{FAKE_WORKER}" "$@"'
+        )
+        script.chmod(0o755)
+        self.env["TFBENCH_PYTHON"] = str(script)
+        self.install("fake", _FAKE_FAMILY)
+
+    def saved(self, output="tfbench-results"):
+        files = sorted((self.folder / output).glob("*/result.json"))
+        return sorted((json.loads(file.read_text()) for file in files), key=lambda r: r["started"])
+
+
+_FAKE_FAMILY = """
+from tfbench_core import Family, Scenario, hookimpl
+
+@hookimpl
+def register_families():
+    options = {"act": "ok", "rate": 100.0}
+    runs = [Scenario(name=name, steps=30, warmup_steps=10, options=options) for name in "abc"]
+    return [Family(name="fake", scenarios=runs)]
+"""
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def value(result, metric):
+    return result["metrics"][metric]["value"]

@@ -1,0 +1,3 @@
+from tfbench_core.cli.main import main
+
+main()

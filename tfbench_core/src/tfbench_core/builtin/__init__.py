@@ -1,0 +1,1 @@
+"""The default plugins: workloads, pruning and the ImageNet dataset."""

@@ -1,0 +1,1 @@
+"""The accuracy workload: training with evaluation, checkpoints and export."""

@@ -1,0 +1,1 @@
+"""ImageNet records as a dataset that any scenario may name."""

@@ -1,0 +1,98 @@
+"""The `tfbench` program: finds the command, and turns failures into messages and exit codes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tfbench_core import exits
+from tfbench_core.errors import BenchmarkError, UsageError, did_you_mean
+
+# Each is a module here with a `command`, imported only when it is wanted.
+COMMANDS = (
+    "list",
+    "show",
+    "run",
+    "compare",
+    "ab",
+    "sweep",
+    "tune",
+    "diagnose",
+    "report",
+    "data",
+    "plugins",
+    "doctor",
+    "completion",
+)
+
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, COMMANDS)}")
+        command: click.Command = import_module(f"tfbench_core.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:  # as in `tfbench list | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except KeyboardInterrupt:
+            _stop("Interrupted.", exits.INTERRUPTED)
+        except UsageError as error:
+            _stop(f"Error: {error}", exits.USAGE)
+        except (BenchmarkError, OSError) as error:
+            _stop(f"Error: {error}", exits.FAILED)
+
+
+def _stop(message: str, code: int) -> None:
+    with suppress(OSError):
+        click.echo(message, err=True)
+    sys.exit(code)
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tfbench-core", prog_name="tfbench")
+def program() -> None:
+    """Benchmarks for TensorFlow and Keras, with numbers that can be trusted.
+
+    \b
+    tfbench list                   the families of scenarios
+    tfbench run resnet50:1_gpu     one scenario, scaled down if it must be
+    tfbench run bench.py           your own model
+    """
+
+
+def _interrupt(*_: object) -> None:
+    # One interruption is enough: a second must not cut short the saving of results.
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def main() -> None:
+    for number in _SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    program(prog_name="tfbench")

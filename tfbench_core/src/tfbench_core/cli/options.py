@@ -1,0 +1,147 @@
+"""Options and arguments that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import math
+import shutil
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tfbench_core.catalog import Catalog
+from tfbench_core.cli import output
+from tfbench_core.errors import UsageError
+from tfbench_core.plan import DEFAULT_OUTPUT, PEER_TIMEOUT, STALL_TIMEOUT, RunOptions
+from tfbench_core.settings.kinds import KINDS, parse_number
+from tfbench_core.settings.overrides import split_pairs
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _Seconds(click.ParamType):  # type: ignore[type-arg]
+    name = "seconds"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        text = str(value).strip().lower().removesuffix("in")
+        factor = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
+        try:
+            seconds = float(text[:-1] if factor else text) * (factor or 1)
+        except ValueError:
+            seconds = math.nan
+        if not 0 < seconds < math.inf:
+            self.fail(f"{value!r} is not a time above zero, such as 90, 90s, 5m or 2h.", param, ctx)
+        return seconds
+
+
+class _Fraction(click.ParamType):  # type: ignore[type-arg]
+    name = "fraction"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            fraction = parse_number(str(value))
+        except ValueError:
+            fraction = math.nan
+        if not 0 <= fraction < 1:
+            self.fail(f"{value!r} is not a share below 100%, such as 5% or 0.05.", param, ctx)
+        return fraction
+
+
+SECONDS = _Seconds()
+FRACTION = _Fraction()
+
+
+def open_catalog() -> Catalog:
+    """The catalogue, after a warning for each plugin that is broken."""
+    catalog = Catalog()
+    for warning in catalog.warnings:
+        output.warn(warning)
+    return catalog
+
+
+def complete_selector(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    catalog = Catalog()
+    names = [entry.id for entry in catalog.entries] if ":" in typed else list(catalog.families)
+    files = [str(file) for file in Path().glob("*.py")]
+    return [name for name in (*names, *files) if name.startswith(typed)]
+
+
+def _complete_setting(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    key, equals, _ = typed.partition("=")
+    if equals and key in KINDS:
+        values = ("true", "false") if KINDS[key].type is bool else KINDS[key].choices
+        return [pair for value in values if (pair := f"{key}={value}").startswith(typed)]
+    return [f"{key}=" for key in KINDS if key.startswith(typed)]
+
+
+def interpreter(name: str) -> str:
+    """The absolute path of a Python interpreter, or of the one in a virtual environment."""
+    path = Path(name).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(name)
+    if found is None:
+        raise UsageError(f"{name} is not a Python interpreter or a virtual environment.")
+    return str(Path(found).absolute())
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+data_dir_option = click.option(
+    "--data-dir", metavar="DIR", help="The dataset's folder or its parent [TFBENCH_DATA_DIR]."
+)
+
+_RUN_OPTIONS: list[Decorator] = [
+    click.option(
+        "--set",
+        multiple=True,
+        metavar="KEY=VALUE",
+        shell_complete=_complete_setting,
+        help="Override a setting; `tfbench show` lists them.",
+    ),
+    click.option("--env", multiple=True, metavar="KEY=VALUE", help="A variable for the worker."),
+    click.option("--quick", is_flag=True, help="Shrink to a smoke run."),
+    click.option("--exact", is_flag=True, help="Refuse to scale down [TFBENCH_EXACT]."),
+    data_dir_option,
+    click.option(
+        "--output",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help=f"Where results go.  [default: {DEFAULT_OUTPUT}]",
+    ),
+    click.option("--timeout", type=SECONDS, help="End a trial that takes longer."),
+    click.option(
+        "--stall-timeout",
+        type=SECONDS,
+        envvar="TFBENCH_STALL_TIMEOUT",
+        help=f"End a trial that makes no progress for this long.  [default: {STALL_TIMEOUT:g}]",
+    ),
+    click.option(
+        "--peer-timeout",
+        type=SECONDS,
+        help=f"How long workers wait for each other.  [default: {PEER_TIMEOUT:g}]",
+    ),
+    click.option("--tpu", metavar="NAME", help="A TPU name, local or grpc://... [BENCHMARK_TPU]."),
+    click.option("--python", metavar="PATH", help="The worker's interpreter [TFBENCH_PYTHON]."),
+]
+
+
+def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags of every command that runs scenarios, and pass them as `options`.
+
+    The command's own `--trials`, `--resume` and `--profile` end up there too.
+    """
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> Any:
+        values = {each.name: given.pop(each.name, None) for each in fields(RunOptions)}
+        values["set"] = split_pairs(values["set"])
+        values["env"] = split_pairs(values["env"], "--env")
+        values["python"] = values["python"] and interpreter(values["python"])
+        return command(options=RunOptions(**{k: v for k, v in values.items() if v}), **given)
+
+    return functools.reduce(lambda inner, add: add(inner), reversed(_RUN_OPTIONS), wrapper)  # type: ignore[arg-type]

@@ -1,0 +1,68 @@
+"""The terminal: data on stdout, all else on stderr, and text that is never taken for markup."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_UNLIMITED = 10_000
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        if not self.stderr:
+            raise BrokenPipeError
+        self.quiet = True  # nobody reads the progress any more, but the run goes on
+
+
+def _console(*, stderr: bool) -> Console:
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    width = _UNLIMITED if piped else None
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+out = _console(stderr=False)
+err = _console(stderr=True)
+
+
+def say(text: str | Text = "", style: str | None = None) -> None:
+    """A line of the answer. The terminal wraps it, so that paths and commands can be copied."""
+    out.print(text, style=style, soft_wrap=True)
+
+
+def note(text: str | Text, style: str | None = None) -> None:
+    """A line about progress."""
+    err.print(text, style=style, soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    note(Text.assemble(("Warning: ", "yellow"), text))
+
+
+def print_json(value: Any) -> None:
+    from tfbench_core.results.store import to_json
+
+    sys.stdout.write(to_json(value))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[str | Text]], *, right: Sequence[str] = ()
+) -> None:
+    """Print a table whose cells fold on a narrow terminal and are never cut off.
+
+    `right` names the columns to align on the right.
+    """
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(headers))
+    for header in headers:
+        table.add_column(header, overflow="fold", justify="right" if header in right else "left")
+    for row in rows:
+        table.add_row(*row)
+    with out.capture() as captured:
+        out.print(table)
+    sys.stdout.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())

@@ -1,0 +1,92 @@
+"""Show a run as it goes, on stderr."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rich import progress
+from rich.text import Text
+
+from tfbench_core.cli import output
+from tfbench_core.plan import Plan
+from tfbench_core.protocol import Event
+from tfbench_core.results.schema import Result
+from tfbench_core.running.job import Observer
+from tfbench_core.settings.kinds import describe_changes
+
+# The parent shares the machine with the worker that it times.
+REDRAWS_PER_SECOND = 1
+
+
+def announce(plan: Plan) -> None:
+    """Say what will run, and every way in which it differs from what was asked."""
+    output.note(plan.id, "bold")
+    for warning in plan.warnings:
+        output.warn(warning)
+    if plan.scaled and not plan.refusal:
+        why = "--quick" if plan.options.quick else next(iter(plan.needs), "no accelerator")
+        output.note(f"  Scaled down ({why}): {describe_changes(plan.scaled)}", "yellow")
+
+
+class Display(Observer):
+    """A bar on a terminal, and a line per phase elsewhere. `ended` collects the results."""
+
+    def __init__(self) -> None:
+        self.ended: list[tuple[Result, Path | None]] = []
+        self._bar: progress.Progress | None = None
+        self._label = ""
+        self._seen: set[str] = set()
+
+    def planned(self, plan: Plan) -> None:
+        announce(plan)
+
+    def trial_started(self, plan: Plan, number: int) -> None:
+        total = plan.options.trials
+        self._label = f"trial {number}/{total}" if number <= total else f"trial {number}"
+        self._seen.clear()
+        if output.err.is_interactive:
+            self._bar = progress.Progress(
+                progress.TextColumn("  {task.description}", markup=False),
+                progress.BarColumn(bar_width=None),
+                progress.TaskProgressColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("left"),
+                progress.TimeRemainingColumn(),
+                console=output.err,
+                transient=True,
+                refresh_per_second=REDRAWS_PER_SECOND,
+                redirect_stdout=False,
+                speed_estimate_period=600,
+            )
+            self._bar.add_task(f"{self._label} start", total=None)
+            self._bar.start()
+
+    def event(self, event: Event) -> None:
+        if event["event"] == "phase":
+            self._phase(event["name"])
+        elif event["event"] == "progress" and self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=event["step"], total=event["steps"])
+
+    def _phase(self, name: str) -> None:
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], description=f"{self._label} {name:<8}")
+        elif name not in self._seen:
+            self._seen.add(name)
+            output.note(f"  {self._label}: {name}")
+
+    def trial_ended(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def finished(self, result: Result, folder: Path | None) -> None:
+        self.ended.append((result, folder))
+        for warning in result.warnings:
+            self.warning(f"{result.id}: {warning}")
+        if result.status != "ok":
+            output.note(
+                Text.assemble((f"{result.id}: {result.status}: ", "red"), result.message or "")
+            )
+
+    def warning(self, text: str) -> None:
+        output.warn(text)

@@ -1,0 +1,73 @@
+"""`tfbench show`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from tfbench_core import machine
+from tfbench_core.catalog import Catalog, Entry
+from tfbench_core.cli import output, tables
+from tfbench_core.cli.list import describe
+from tfbench_core.cli.options import complete_selector, json_option, open_catalog
+from tfbench_core.plan import RunOptions, kinds, make_plan
+from tfbench_core.results import store
+from tfbench_core.results.schema import Result
+from tfbench_core.settings.kinds import describe_changes, spell
+
+
+@click.command("show")
+@click.argument("target", metavar="SELECTOR|RESULT", shell_complete=complete_selector)
+@json_option
+def command(target: str, as_json: bool) -> None:
+    """Show every setting of a scenario, or a stored result."""
+    catalog = open_catalog()
+    path = Path(target)
+    is_file = path.suffix.lower() == ".json" or (
+        path.exists() and path.suffix not in (".py", ".keras") and target not in catalog.families
+    )
+    if is_file:
+        loaded = store.load([path])
+        for problem in loaded.problems:
+            output.warn(problem)
+        if as_json:
+            output.print_json(loaded.results)
+        for result in () if as_json else loaded.results:
+            _print_result(result)
+    elif as_json:
+        output.print_json([describe(entry) for entry in catalog.select([target])])
+    else:
+        for entry in catalog.select([target]):
+            _print_scenario(catalog, entry)
+
+
+def _print_scenario(catalog: Catalog, entry: Entry) -> None:
+    output.say(entry.id, "bold")
+    output.say(describe(entry)["description"])
+    for alias in entry.scenario.aliases:
+        output.say(f"old name: {alias}")
+    valid = kinds(catalog, entry)
+    rows = [(key, spell(value), str(valid[key])) for key, value in entry.scenario.settings.items()]
+    output.print_table(("setting", "value", "--set takes"), rows)
+    plan = make_plan(catalog, entry, RunOptions(), machine.glance())
+    detail = plan.refusal or describe_changes(plan.scaled)
+    output.say(f"Here: {plan.availability}{f': {detail}' if detail else ''}\n")
+
+
+def _print_result(result: Result) -> None:
+    tables.print_result(result, everything=True)
+    output.say(f"started    {result.started}")
+    for line in filter(None, [result.message, *(f"Warning: {w}" for w in result.warnings)]):
+        output.say(line)
+    sections = {
+        "setting": result.settings,
+        "model": result.model,
+        "extra": result.extras,
+        "environment": result.environment,
+    }
+    for title, values in sections.items():
+        if values:
+            output.say()
+            tables.print_pairs(title, values)
+    output.say()

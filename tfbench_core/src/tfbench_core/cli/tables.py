@@ -1,0 +1,74 @@
+"""Results and settings as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from tfbench_core.cli import output
+from tfbench_core.results import display
+from tfbench_core.results.schema import HEADLINE, Result
+from tfbench_core.settings.kinds import describe_changes, spell
+
+_IN_EFFECT = ("workload", "device", "devices", "workers", "strategy", "batch_size", "precision")
+_IF_ON = ("loss_scale", "xla", "eager")
+# Shown by `run` only when they say something; `show` has them all.
+_IF_NOT_ZERO = ("retraces", "skipped_steps")
+_DETAIL = ("avg_exp_per_second", "step_time_p90", "examples", "exp_per_second_per_replica")
+
+
+def status(result: Result) -> Text:
+    label = f"{result.status} (scaled)" if result.scaled and result.measured else result.status
+    return Text(label, "red" if result.status != "ok" else "yellow" if result.scaled else "green")
+
+
+def step_times(result: Result) -> str:
+    """A sparkline of the timed windows of all trials."""
+    windows = [window for trial in result.trials for window in trial.windows if window.steps]
+    return display.sparkline([window.seconds / window.steps for window in windows])
+
+
+def print_result(result: Result, *, everything: bool = False) -> None:
+    """One result: its metrics, what was in effect, and what was scaled."""
+    trials = f", {len(result.trials)} trial{'' if len(result.trials) == 1 else 's'}"
+    output.say(Text.assemble((result.id, "bold"), "  ", status(result), trials))
+    hidden = set() if everything else _minor(result)
+    rows = [
+        (name, display.quantity(metric.value, metric.unit), display.interval(metric))
+        for name, metric in result.metrics.items()
+        if name not in hidden
+    ]
+    if rows:
+        headers = ("metric", "value", "95% interval")[: 3 if len(result.trials) > 1 else 2]
+        output.print_table(headers, [row[: len(headers)] for row in rows], right=["value"])
+        if line := step_times(result):
+            output.say(f"step time  {line}")
+        keys = [*_IN_EFFECT, *(key for key in _IF_ON if result.settings.get(key))]
+        output.say(f"in effect  {spell({key: result.settings.get(key) for key in keys})}")
+    if result.scaled and result.status != "skipped":
+        output.say(f"scaled     {describe_changes(result.scaled)}", "yellow")
+
+
+def _minor(result: Result) -> set[str]:
+    hidden = {*_DETAIL, *(name for name in _IF_NOT_ZERO if not result.value(name))}
+    if result.settings.get("workers", 1) > 1:
+        hidden.remove("exp_per_second_per_replica")
+    return hidden | {name for name, metric in result.metrics.items() if metric.value is None}
+
+
+def print_overview(results: Sequence[Result]) -> None:
+    """Several results, a row each."""
+    rows = []
+    for result in results:
+        rate = result.metrics.get(HEADLINE)
+        value = display.number(rate.value) if rate and rate.value is not None else ""
+        rows.append((result.id, status(result), value, step_times(result)))
+    output.print_table(
+        ("scenario", "status", "examples/s", "step time"), rows, right=["examples/s"]
+    )
+
+
+def print_pairs(title: str, values: Mapping[str, Any]) -> None:
+    output.print_table((title, "value"), [(key, spell(value)) for key, value in values.items()])

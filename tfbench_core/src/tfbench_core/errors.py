@@ -1,0 +1,24 @@
+"""Failures that are explained in a sentence instead of a traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BenchmarkError(Exception):
+    """A failure whose message names the cause and the fix. Raised in a hook, it ends the run."""
+
+
+class UsageError(BenchmarkError, ValueError):
+    """Bad input, found before any work. The command line exits with 2."""
+
+
+class Diverged(BenchmarkError):
+    """The loss, outputs or weights stopped being finite."""
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the closest candidates, or "" when none is close."""
+    close = get_close_matches(word, list(candidates), n=3, cutoff=0.6)
+    return f" Did you mean {' or '.join(close)}?" if close else ""

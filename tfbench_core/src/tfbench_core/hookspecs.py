@@ -1,0 +1,65 @@
+"""The hooks. An implementation declares only the arguments that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pluggy
+
+from tfbench_core.context import Context
+from tfbench_core.results.schema import Result
+from tfbench_core.scenario import DataSource, Family, Scenario
+
+hookspec = pluggy.HookspecMarker("tfbench")
+hookimpl = pluggy.HookimplMarker("tfbench")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportFormat:
+    """A format for `tfbench report`. `render` turns results into the file's content."""
+
+    name: str
+    description: str = ""
+    render: Callable[[Sequence[Result]], str | bytes]
+
+
+@hookspec
+def register_families() -> Iterable[Family] | None:
+    """Offer families of scenarios. Runs in the parent: do not import TensorFlow."""
+
+
+@hookspec
+def register_datasets() -> Iterable[DataSource] | None:
+    """Offer datasets that this plugin's `make_dataset` reads. Runs in the parent."""
+
+
+@hookspec
+def register_formats() -> Iterable[ReportFormat] | None:
+    """Offer formats for `tfbench report`. Runs in the parent."""
+
+
+@hookspec(firstresult=True)
+def configure_strategy(scenario: Scenario) -> Any:
+    """Return the `tf.distribute.Strategy` to run under, or None to leave it to the next plugin."""
+
+
+@hookspec(firstresult=True)
+def build_model(scenario: Scenario, context: Context) -> Any:
+    """Return a compiled Keras model or a `ModelSpec`. Runs in the strategy's scope."""
+
+
+@hookspec(firstresult=True)
+def make_dataset(scenario: Scenario, context: Context, split: str) -> Any:
+    """Return a `tf.data.Dataset`, batched per replica, for the split `train` or `eval`."""
+
+
+@hookspec(firstresult=True)
+def run_workload(scenario: Scenario, context: Context) -> bool | None:
+    """Run a new kind of loop and return True, or return None if it is not this plugin's."""
+
+
+@hookspec
+def report(result: Result) -> None:
+    """See a result after it is saved. Runs in the parent, for every plugin."""

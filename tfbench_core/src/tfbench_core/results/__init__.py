@@ -1,0 +1,1 @@
+"""Results: their schema, their store, and the environment they record."""

@@ -1,0 +1,158 @@
+"""Write results atomically, and read them back from wherever users keep them."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tfbench_core.errors import UsageError
+from tfbench_core.results.schema import SCHEMA, Result
+
+RESULT_FILE = "result.json"
+RUN_FILE = "run.json"
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 32
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON for plain data and dataclasses."""
+    return json.dumps(msgspec.to_builtins(value), indent=1, allow_nan=False) + "\n"
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def save(result: Result, folder: Path) -> None:
+    write_atomically(folder / RESULT_FILE, to_json(result))
+
+
+def slug(text: str) -> str:
+    """A file name that shows `text`."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-.")[:100]
+
+
+def read_file(path: Path) -> list[Result]:
+    """Read a `result.json`, or the array that `run --json` prints."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(_TOO_LARGE)
+        with path.open("rb") as file:
+            content = file.read(path.stat().st_size or MAX_BYTES)  # a pipe has no size
+        # Given bytes, `json` tells UTF-8, UTF-16 and their byte-order marks apart.
+        data = json.loads(content, parse_constant=_refuse_number, parse_float=_finite_float)
+        if _too_deep(data):
+            raise RecursionError
+        if data == []:
+            raise ValueError("it holds no results")
+        return [_convert(each) for each in (data if isinstance(data, list) else [data])]
+    except OSError as error:
+        problem = error.strerror or str(error)
+    except RecursionError:
+        problem = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        problem = f"it is cut short or is not JSON ({error}). Restore it, or repeat the run"
+    except (ValueError, OverflowError, msgspec.ValidationError) as error:
+        problem = str(error)
+    raise UsageError(f"Cannot read {path}: {problem}.")
+
+
+_TOO_LARGE = f"it is larger than the limit of {MAX_BYTES // 2**20} MiB"
+
+
+def _refuse_number(text: str) -> float:
+    raise ValueError(f"it holds {text}, which tfbench never writes")
+
+
+def _finite_float(text: str) -> float:
+    value = float(text)
+    return value if math.isfinite(value) else _refuse_number(text)
+
+
+def _too_deep(data: Any) -> bool:
+    level = [data] if isinstance(data, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        children = (each.values() if type(each) is dict else each for each in level)
+        level = [child for group in children for child in group if type(child) in (dict, list)]
+        if not level:
+            return False
+    return True
+
+
+def _convert(data: Any) -> Result:
+    if not isinstance(data, dict) or type(data.get("schema")) is not int or data["schema"] < 1:
+        raise ValueError("it is not a tfbench result. Give a result.json or `run --json` output")
+    if data["schema"] > SCHEMA:
+        raise ValueError(
+            f"it has schema {data['schema']}, newer than this tfbench reads ({SCHEMA}). "
+            "Upgrade tfbench"
+        )
+    try:
+        result = msgspec.convert(data, Result)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it is not a whole tfbench result ({error})") from None
+    if any(len(pair) != 2 for pair in (*result.scaled.values(), *result.bounds.values())):
+        raise ValueError("it is not a whole tfbench result (`scaled` and `bounds` hold pairs)")
+    return result
+
+
+@dataclass
+class Loaded:
+    """Results, oldest first, and a sentence for each file in a folder that was passed over."""
+
+    results: list[Result] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def load(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
+    """Read files and folders. A named file must be readable, and a folder must hold a result.
+
+    A result found twice counts once: a copy is not a second sample.
+    """
+    loaded = Loaded()
+    for path in map(Path, paths):
+        if not path.is_dir():
+            loaded.results += read_file(path)
+            continue
+        before = len(loaded.results)
+        for file in _candidates(path):
+            try:
+                loaded.results += read_file(file)
+            except UsageError as error:
+                loaded.problems.append(str(error))
+        if len(loaded.results) == before:
+            advice = f"No results in {path}. Give a folder that `tfbench run --output` wrote."
+            raise UsageError("\n".join([*loaded.problems, advice]))
+    unique = {hash(msgspec.json.encode(each)): each for each in loaded.results}
+    loaded.results = sorted(unique.values(), key=lambda result: result.started)
+    return loaded
+
+
+def _candidates(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if RUN_FILE in names:  # a run's own folder, where all else is logs and checkpoints
+            subfolders.clear()
+            names = [name for name in names if name == RESULT_FILE]
+        files = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".json"))
+        yield from (file for file in files if file.is_file())

@@ -1,0 +1,57 @@
+"""Combine trials into one value and interval per metric. One process is one sample."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+
+from tfbench_core.results.schema import Metric, Trial
+
+# Rates, times and sizes vary by factors, so they are averaged on a log scale, as `compare` does.
+_ADDITIVE_UNITS = (None, "count", "fraction")
+
+
+def summarise(
+    trials: Sequence[Trial], units: Mapping[str, Sequence[str | None]]
+) -> dict[str, Metric]:
+    """A Metric for each name in `units`, which gives its unit and its better direction."""
+    metrics = {}
+    for name, (unit, better) in units.items():
+        values = [value for trial in trials if (value := trial.metrics.get(name)) is not None]
+        on_logs = unit not in _ADDITIVE_UNITS and all(value > 0 for value in values)
+        metrics[name] = Metric(*interval(values, on_logs=on_logs), unit, better)
+    return metrics
+
+
+def interval(
+    values: Sequence[float], *, on_logs: bool
+) -> tuple[float | None, float | None, float | None]:
+    """The mean and the ends of its 95% t interval, which one value does not have."""
+    if len(values) < 2:
+        return (values[0] if values else None), None, None
+    if min(values) == max(values):
+        return values[0], values[0], values[0]
+    from scipy.special import stdtrit  # slow to import, and single trials do not need it
+
+    points = [math.log(value) for value in values] if on_logs else values
+    mean = statistics.fmean(points)
+    error = statistics.stdev(points) / math.sqrt(len(points))
+    half = float(stdtrit(len(points) - 1, 0.975)) * error
+    if on_logs:
+        return math.exp(mean), math.exp(mean - half), math.exp(min(mean + half, 700))
+    return mean, mean - half, mean + half
+
+
+def missed_gates(
+    trials: Sequence[Trial], bounds: Mapping[str, Sequence[float | None]]
+) -> list[str]:
+    """A sentence for each metric that any trial has outside its inclusive bounds."""
+    missed = []
+    for name, (least, most) in bounds.items():
+        values = [value for trial in trials if (value := trial.metrics.get(name)) is not None]
+        if values and least is not None and min(values) < least:
+            missed.append(f"{name} is {min(values):g}, below the minimum of {least:g}.")
+        elif values and most is not None and max(values) > most:
+            missed.append(f"{name} is {max(values):g}, above the maximum of {most:g}.")
+    return missed

@@ -1,0 +1,1 @@
+"""Running plans: folders, worker processes, trials and results."""

@@ -1,0 +1,102 @@
+"""The output folder: a folder of its own for each run, shared safely between processes."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tfbench_core.errors import UsageError
+from tfbench_core.results import store
+
+MIN_FREE_BYTES = 2**20
+_ACTIVE = ".active"
+
+
+def prepare(output: Path) -> None:
+    """Refuse an output folder that could not take a result."""
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=output) as probe:
+            probe.write(b"probe")
+        if shutil.disk_usage(output).free < MIN_FREE_BYTES:
+            raise OSError("the disk is full")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write results to {output}: {error.strerror or error}. "
+            "Choose another folder with --output."
+        ) from None
+
+
+def create(output: Path, identity: Mapping[str, Any]) -> Path:
+    """Make a new run's folder. `identity` lets `--resume` recognise it."""
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{store.slug(identity['id'])}-{secrets.token_hex(3)}"
+    folder = output.absolute() / name
+    folder.mkdir(parents=True)
+    store.write_atomically(folder / store.RUN_FILE, store.to_json({**identity, "at": time.time()}))
+    return folder
+
+
+def earlier(output: Path, scenario_id: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """This scenario's run folders with their identities, newest first."""
+    found = []
+    for file in output.absolute().glob(f"*-{store.slug(scenario_id)}-*/{store.RUN_FILE}"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            identity = json.loads(file.read_bytes())
+            if identity["id"] == scenario_id:
+                found.append((float(identity.pop("at")), file.parent, identity))
+    yield from ((folder, identity) for _, folder, identity in sorted(found, reverse=True))
+
+
+class Claim:
+    """Marks a run's folder as in use until released, or until this process dies."""
+
+    def __init__(self, folder: Path) -> None:
+        """Raises BlockingIOError when another run holds the folder."""
+        self._marks = folder.parent / _ACTIVE
+        self._marks.mkdir(exist_ok=True)
+        self._path = self._marks / folder.name
+        self._file = self._path.open("a")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise
+        except OSError:  # a file system without locks
+            pass
+        _held.add(self._path)
+
+    def others_running(self) -> bool:
+        """Whether another process is running benchmarks into the same output folder."""
+        with suppress(OSError):
+            return any(mark not in _held and _is_locked(mark) for mark in self._marks.iterdir())
+        return False
+
+    def release(self) -> None:
+        _held.discard(self._path)
+        with suppress(OSError):
+            self._path.unlink()
+        self._file.close()
+
+
+_held: set[Path] = set()
+
+
+def _is_locked(mark: Path) -> bool:
+    with suppress(FileNotFoundError, PermissionError):
+        descriptor = os.open(mark, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+    return False

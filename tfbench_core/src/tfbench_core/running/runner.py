@@ -1,0 +1,41 @@
+"""Run a list of plans to the end, whatever becomes of any one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tfbench_core.plan import Plan
+from tfbench_core.plugins import Plugins
+from tfbench_core.results.schema import Result
+from tfbench_core.running import folders
+from tfbench_core.running.job import Job, Observer
+
+
+def make_jobs(plans: Sequence[Plan], plugins: Plugins, observer: Observer) -> list[Job]:
+    """Jobs for the plans. Whatever can be refused is refused here, before any work."""
+    for output in {plan.options.output for plan in plans}:
+        folders.prepare(output)
+    return [Job(plan, plugins, observer) for plan in plans]
+
+
+@contextmanager
+def finishing(*jobs: Job) -> Iterator[None]:
+    """Finish the jobs when the block ends: as interrupted, if it ends with an exception."""
+    interrupted = True
+    try:
+        yield
+        interrupted = False
+    finally:
+        for job in jobs:
+            job.finish(interrupted=interrupted)
+
+
+def run_jobs(jobs: Sequence[Job], observer: Observer) -> list[Result]:
+    """Run each job's trials in turn. Ctrl-C saves what is known, then passes through."""
+    for job in jobs:
+        observer.planned(job.plan)
+        with finishing(job):
+            for _ in range(job.missing(job.plan.options.trials)):
+                job.run_trial()
+    return [job.result for job in jobs]

@@ -1,0 +1,122 @@
+"""Start a trial's worker processes, and see to it that none outlives the trial."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from tfbench_core import cluster
+from tfbench_core.plan import Plan
+from tfbench_core.protocol import EventReader, Request
+from tfbench_core.running import reaper
+
+
+@dataclass
+class Worker:
+    index: int
+    process: subprocess.Popen[bytes]
+    events: EventReader
+    log: Path
+
+
+@contextmanager
+def workers(plan: Plan, request: Request) -> Iterator[list[Worker]]:
+    """The trial's workers on this machine, running. All are gone when the block ends."""
+    folder = Path(request.folder)
+    folder.mkdir(exist_ok=True)
+    request.write(folder / "request.json")
+    mark = secrets.token_hex(16)
+    started: list[Worker] = []
+    with ExitStack() as stack:
+        env = _environment(plan, mark, stack)
+        guard = subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, mark],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        stack.callback(_end, guard, started)
+        assert guard.stdin is not None
+        for index, own_env in _places(plan):
+            started.append(_start(plan, folder, index, {**env, **own_env}))
+            guard.stdin.write(b"%d\n" % started[-1].process.pid)
+        yield started
+
+
+def _start(plan: Plan, folder: Path, index: int, env: dict[str, str]) -> Worker:
+    suffix = f".worker-{index}" if index else ""
+    events = folder / f"events{suffix}.jsonl"
+    events.unlink(missing_ok=True)
+    log = folder.with_name(f"{folder.name}{suffix}.log")
+    if log.exists():  # from an attempt that is now being resumed
+        log.replace(log.with_suffix(".earlier.log"))
+    python = plan.options.python or sys.executable
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [python, "-P", "-m", "tfbench_core.worker", folder / "request.json", events],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=env,
+            cwd=plan.options.cwd,
+            start_new_session=True,
+        )
+    return Worker(index, process, EventReader(events), log)
+
+
+def _end(guard: subprocess.Popen[bytes], started: list[Worker]) -> None:
+    with suppress(subprocess.TimeoutExpired, OSError):
+        guard.communicate(timeout=30)
+    for worker in started:
+        worker.process.kill()
+        with suppress(subprocess.TimeoutExpired):
+            worker.process.wait(timeout=30)
+
+
+def _environment(plan: Plan, mark: str, stack: ExitStack) -> dict[str, str]:
+    env = {**os.environ, **plan.options.env, "PYTHONUNBUFFERED": "1"}
+    env[reaper.MARK] = f"{env.get(reaper.MARK, '')} {mark}".strip()
+    env.pop("TF_CONFIG", None)
+    paths = [*plan.entry.python_path, env.get("PYTHONPATH")]
+    if plan.options.python:
+        paths.append(_lend_modules(plan, Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+    if any(paths):
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return env
+
+
+def _lend_modules(plan: Plan, folder: Path) -> str:
+    """Link tfbench and the plugins, and nothing else of ours, where another Python finds them."""
+    refs = filter(None, [plan.entry.owner, plan.data_owner, *plan.named])
+    tops = {ref.target.partition(":")[0].partition(".")[0] for ref in refs}
+    for spec in filter(None, map(find_spec, {"tfbench_core", "pluggy", *tops})):
+        for source in list(spec.submodule_search_locations or [spec.origin or ""])[:1]:
+            (folder / Path(source).name).symlink_to(source)
+    return str(folder)
+
+
+def _places(plan: Plan) -> list[tuple[int, dict[str, str]]]:
+    """Each local worker's index and its own variables."""
+    s = plan.scenario
+    if plan.place:
+        return [(plan.place.index, {"TF_CONFIG": plan.place.tf_config()})]
+    if s.workers == 1:
+        return [(0, {})]
+    places = []
+    for place in cluster.on_loopback(s.workers):
+        env = {"TF_CONFIG": place.tf_config(), "no_grpc_proxy": "127.0.0.1"}
+        if s.device == "gpu":
+            first = place.index * s.devices
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(plan.gpus[first : first + s.devices])
+        places.append((place.index, env))
+    return places

@@ -1,0 +1,179 @@
+"""Watch one trial's workers until they finish, fail or miss a deadline."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from tfbench_core.plan import Plan
+from tfbench_core.protocol import Event, Measurement, Request
+from tfbench_core.results.redaction import Redactor
+from tfbench_core.results.schema import Status
+from tfbench_core.running import postmortem, spawn
+
+POLL_SECONDS = 0.25
+# Phases in which workers wait for each other, so that silence means a lost peer.
+_IN_STEP = ("connect", "warm-up", "measure")
+
+
+@dataclass
+class Outcome:
+    """What is known of a trial. It has a measurement exactly when its status is `ok`."""
+
+    status: Status = "interrupted"
+    message: str | None = None
+    measurement: Measurement | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    scaled: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Watched:
+    worker: spawn.Worker
+    phase: str = "start"
+    heard: float = field(default_factory=time.monotonic)
+    ending: Event | None = None
+    exit_code: int | None = None
+
+
+class Watch:
+    """Runs one trial. `on_event` sees the first worker's events, and `tick` runs on each poll."""
+
+    def __init__(
+        self, plan: Plan, on_event: Callable[[Event], None], tick: Callable[[], None]
+    ) -> None:
+        self.outcome = Outcome()
+        self._plan = plan
+        self._on_event = on_event
+        self._tick = tick
+        self._all: list[_Watched] = []
+        self._began = time.monotonic()
+        self._oom_kills = postmortem.oom_kills()
+
+    def run(self, request: Request) -> None:
+        try:
+            with spawn.workers(self._plan, request) as workers:
+                self._all = [_Watched(worker) for worker in workers]
+                while not self._poll():
+                    self._tick()
+                    waiting = next(each for each in self._all if each.ending is None)
+                    with suppress(subprocess.TimeoutExpired):
+                        waiting.worker.process.wait(POLL_SECONDS)
+        except OSError as error:
+            self.outcome.status = "error"
+            self.outcome.message = (
+                f"Could not start the trial: {error}. Check that this path exists and that the "
+                "disk has room."
+            )
+
+    def _poll(self) -> bool:
+        for each in self._all:
+            each.exit_code = each.worker.process.poll()  # first, so that no last event is missed
+            for event in each.worker.events.read():
+                self._take(each, event)
+        if self._plan.options.exact and self.outcome.scaled:
+            return True
+        return self._failed() or self._finished() or self._late()
+
+    def _take(self, watched: _Watched, event: Event) -> None:
+        watched.heard = time.monotonic()
+        kind, outcome = event["event"], self.outcome
+        if kind == "phase":
+            watched.phase = event["name"]
+        elif kind in ("done", "failed"):
+            watched.ending = event
+        elif kind == "warning":
+            outcome.warnings.append(event["text"])
+        if watched is not self._all[0]:
+            return
+        if kind == "environment":
+            outcome.environment |= event["values"]
+        elif kind == "setting":
+            outcome.settings[event["key"]] = event["value"]
+            if event.get("reason"):
+                outcome.scaled[event["key"]] = event["reason"]
+        self._on_event(event)
+
+    def _failed(self) -> bool:
+        # A worker that vanished is the cause; the errors of its peers are consequences.
+        for each in self._all:
+            if each.exit_code is not None and each.ending is None:
+                killed = postmortem.oom_kills() > self._oom_kills
+                tail = postmortem.log_tail(each.worker.log)
+                status, cause = postmortem.explain_exit(each.exit_code, tail, killed)
+                return self._fail(status, each, cause)
+        failed = [(e.ending, e) for e in self._all if e.ending and e.ending["event"] == "failed"]
+        if not failed:
+            return False
+        event, first = min(failed, key=lambda pair: pair[0]["time"])
+        prefix = f"{self._name(first)}: " if self._plan.scenario.workers > 1 else ""
+        self.outcome.status, self.outcome.message = event["status"], prefix + event["message"]
+        if event["status"] == "oom":
+            self.outcome.message += self._last_lines(first)
+        return True
+
+    def _finished(self) -> bool:
+        endings = [each.ending for each in self._all if each.ending]
+        if len(endings) < len(self._all):
+            return False
+        self.outcome.measurement = msgspec.convert(endings[0]["measurement"], Measurement)
+        self.outcome.status = "ok"
+        return True
+
+    def _late(self) -> bool:
+        options, now = self._plan.options, time.monotonic()
+        running = [each for each in self._all if each.ending is None]
+        quiet = min(running, key=lambda each: each.heard)
+        if options.timeout and now - self._began > options.timeout:
+            cause = f"was still in phase {quiet.phase} after --timeout {options.timeout:g} s."
+            return self._fail("timeout", quiet, cause)
+        if self._plan.scenario.workers > 1:
+            waiting = [each for each in running if each.phase in _IN_STEP]
+            if any(now - each.heard > options.peer_timeout for each in waiting):
+                return self._lost_peer(running, waiting)
+        if now - quiet.heard > options.stall_timeout:
+            cause = (
+                f"stalled: no progress in phase {quiet.phase} for {options.stall_timeout:g} s. "
+                "If it is only slow, raise --stall-timeout."
+            )
+            return self._fail("timeout", quiet, cause)
+        return False
+
+    def _lost_peer(self, running: list[_Watched], waiting: list[_Watched]) -> bool:
+        deadline = f"within {self._plan.options.peer_timeout:g} s (--peer-timeout)"
+        joining = any(each.phase == "connect" for each in waiting)
+        if place := self._plan.place:
+            peers = [f"{i} ({a})" for i, a in enumerate(place.addresses) if i != place.index]
+            what = "did not all join" if joining else "did not all finish a step"
+            cause = (
+                f"gave up: workers {', '.join(peers)} {what} {deadline}. Check that the same "
+                "command runs on every host, and that the hosts reach each other."
+            )
+            return self._fail("timeout", waiting[0], cause)
+        if joining:
+            absent = next((each for each in running if each not in waiting), waiting[0])
+            return self._fail("timeout", absent, f"did not join the others {deadline}.")
+        cause = f"stalled: the workers did not finish a step {deadline}."
+        return self._fail("timeout", min(running, key=lambda each: each.heard), cause)
+
+    def _fail(self, status: Status, watched: _Watched, cause: str) -> bool:
+        self.outcome.status = status
+        self.outcome.message = f"{self._name(watched)} {cause}{self._last_lines(watched)}"
+        return True
+
+    def _last_lines(self, watched: _Watched) -> str:
+        # Secrets go first: half of one, cut with its line, would no longer be recognised.
+        tail = Redactor(self._plan.options.env)(postmortem.log_tail(watched.worker.log))
+        return f"\nLast lines of {watched.worker.log}:\n{postmortem.shorten(tail)}" if tail else ""
+
+    def _name(self, watched: _Watched) -> str:
+        several = self._plan.scenario.workers > 1
+        return f"Worker {watched.worker.index}" if several else "The worker"

@@ -1,0 +1,1 @@
+"""Settings: parsing values, applying overrides, and refusing conflicts."""

@@ -1,0 +1,117 @@
+"""Apply `--set` to a scenario."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tfbench_core.errors import UsageError, did_you_mean
+from tfbench_core.scenario import Family, Pruning, Scenario
+from tfbench_core.settings.kinds import KINDS, WORKLOADS, Kind, option_kind, spell
+from tfbench_core.settings.rules import ACCURACY_KEYS, TRAINING
+
+
+def split_pairs(pairs: Iterable[str], flag: str = "--set") -> dict[str, str]:
+    """Turn KEY=VALUE arguments into a mapping. The last value of a key wins."""
+    split = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"{flag} takes KEY=VALUE, but got {pair!r}.")
+        split[key.strip()] = value
+    return split
+
+
+def kinds_for(scenario: Scenario, family: Family, datasets: Iterable[str]) -> dict[str, Kind]:
+    """Every key that this scenario takes, with its valid values."""
+    options = {
+        key: option_kind(value, family.option_types.get(key))
+        for key, value in scenario.options.items()
+    }
+    workloads = [*WORKLOADS, *family.workloads, scenario.workload]
+    return {
+        **KINDS,
+        **options,
+        "workload": Kind(choices=tuple(dict.fromkeys(workloads))),
+        "data": Kind(choices=tuple(dict.fromkeys(["auto", "synthetic", *datasets, scenario.data]))),
+    }
+
+
+def parse(raw: Mapping[str, Any], kinds: Mapping[str, Kind]) -> dict[str, Any]:
+    """Check keys and values, and return the values in their canonical form."""
+    parsed = {}
+    for given, value in raw.items():
+        if given == "pruning" and isinstance(value, Mapping):
+            parsed |= parse({f"pruning.{key}": each for key, each in value.items()}, kinds)
+            continue
+        key = given if given in kinds else given.lower().replace("-", "_")
+        if key not in kinds:
+            raise UsageError(
+                f"Unknown setting {given!r}.{did_you_mean(key, kinds)} "
+                f"Valid settings: {', '.join(sorted(kinds))}."
+            )
+        try:
+            parsed[key] = kinds[key].parse(value)
+        except (ValueError, TypeError):
+            raise UsageError(f"{key}={spell(value)} is not valid. Use {kinds[key]}.") from None
+    return parsed
+
+
+def apply(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
+    """Return the scenario with parsed overrides, and with the settings that follow from them."""
+    changes = {key: value for key, value in overrides.items() if not key.startswith("pruning")}
+    changes["pruning"] = _pruning(scenario.pruning, overrides)
+    return scenario.replace(**{**_implied(scenario, changes), **changes})
+
+
+def _pruning(current: Pruning | None, overrides: Mapping[str, Any]) -> Pruning | None:
+    parts = {key[8:]: value for key, value in overrides.items() if key.startswith("pruning.")}
+    if "pruning" in overrides and not overrides["pruning"]:
+        if parts:
+            raise UsageError("pruning=false conflicts with pruning.* values. Drop one of them.")
+        return None
+    return replace(current or Pruning(), **parts) if parts or "pruning" in overrides else current
+
+
+def _implied(scenario: Scenario, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes without which an override could not act. A value that the user gave beats them."""
+    implied = _implied_strategy(scenario, given)
+    if given.get("steps"):
+        implied["epochs"] = None
+    if given.get("epochs"):
+        implied["steps"] = None
+    if given.get("mode"):
+        implied["workload"] = "accuracy"
+    workload = given.get("workload", implied.get("workload", scenario.workload))
+    if scenario.workload == "accuracy" and workload != "accuracy":
+        implied |= dict.fromkeys(ACCURACY_KEYS) | {"tensorboard": False}
+    elif given.get("mode") == "train":
+        implied |= dict.fromkeys(("top_1_min", "top_1_max", "eval_every", "eval_examples"))
+    if "precision" in given or "workload" in given:
+        precision = given.get("precision", scenario.precision)
+        scales = precision in ("fp16", "amp") and workload in TRAINING
+        implied["loss_scale"] = (scenario.loss_scale or "dynamic") if scales else None
+    if "data" in given and given["data"] == "synthetic":
+        implied["cache"] = False
+    return implied
+
+
+def _implied_strategy(scenario: Scenario, given: Mapping[str, Any]) -> dict[str, Any]:
+    strategy = given.get("strategy", scenario.strategy)
+    if "strategy" not in given:
+        if given.get("workers", 1) > 1:
+            strategy = "multi_worker_mirrored"
+        elif given.get("device") == "tpu":
+            strategy = "tpu"
+        elif (strategy == "tpu" and "device" in given) or (given.get("devices", 1) > 1 and strategy in ("off", "one_device")):
+            strategy = "mirrored"
+    if strategy == scenario.strategy:
+        return {}
+    implied: dict[str, Any] = {"strategy": strategy, "all_reduce": None}
+    implied |= {"explicit_placement": False, "workers": 1}
+    if strategy in ("off", "one_device"):
+        implied["devices"] = 1
+    if "tpu" in (strategy, scenario.strategy):
+        implied["device"] = "tpu" if strategy == "tpu" else "auto"
+    return implied

@@ -1,0 +1,130 @@
+"""Refuse settings that conflict, or that would do nothing, before TensorFlow loads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfbench_core.errors import UsageError
+from tfbench_core.scenario import Scenario
+from tfbench_core.settings.kinds import WORKLOADS
+
+TRAINING = ("auto", "train", "fit", "accuracy")
+ACCURACY_KEYS = (
+    "mode",
+    "eval_every",
+    "eval_examples",
+    "eval_timeout",
+    "top_1_min",
+    "top_1_max",
+    "checkpoint_dir",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "export",
+    "tensorboard",
+)
+_ALL_REDUCE = {
+    "mirrored": ("nccl", "hierarchical_copy"),
+    "multi_worker_mirrored": ("nccl", "ring"),
+}
+
+
+def check(scenario: Scenario) -> None:
+    """Raise UsageError for the first conflict."""
+    for rules in (_length, _distribution, _switches, _workload, _accuracy, _pruning):
+        for problem in rules(scenario):
+            raise UsageError(f"{scenario.id}: {problem}")
+
+
+def _length(s: Scenario) -> Iterator[str]:
+    if s.steps and s.epochs:
+        yield "steps and epochs both give the length of the run. Set only one of them."
+    if s.steps and s.warmup_steps is not None and s.warmup_steps >= s.steps:
+        yield (
+            f"warmup_steps={s.warmup_steps} must be below steps={s.steps}, which includes them. "
+            f"Use warmup_steps from 0 to {s.steps - 1}, or more steps."
+        )
+
+
+def _distribution(s: Scenario) -> Iterator[str]:
+    if s.devices > 1 and s.strategy in ("off", "one_device"):
+        yield (
+            f"strategy={s.strategy} uses one device, not devices={s.devices}. "
+            "Use strategy=mirrored or devices=1."
+        )
+    if s.workers > 1 and s.strategy != "multi_worker_mirrored":
+        yield f"workers={s.workers} needs strategy=multi_worker_mirrored, not {s.strategy}."
+    if (s.device == "tpu") != (s.strategy == "tpu"):
+        yield "device=tpu and strategy=tpu go together. Set both or neither."
+    if s.all_reduce and s.all_reduce not in _ALL_REDUCE.get(s.strategy, ()):
+        yield (
+            f"all_reduce={s.all_reduce} does not apply to strategy={s.strategy}. mirrored takes "
+            "nccl or hierarchical_copy, multi_worker_mirrored takes nccl or ring; else use none."
+        )
+    if s.execution == "async" and s.strategy not in ("off", "one_device"):
+        yield f"execution=async needs strategy=off or one_device, not {s.strategy}."
+    if s.explicit_placement and s.strategy != "off":
+        yield f"explicit_placement needs strategy=off: strategy={s.strategy} places the work."
+
+
+def _switches(s: Scenario) -> Iterator[str]:
+    if s.loss_scale is not None and s.precision not in ("fp16", "amp"):
+        yield f"loss_scale needs precision=fp16 or amp, not {s.precision}. Or use loss_scale=none."
+    needs_graph = {
+        "xla=true": s.xla,
+        "precision=amp": s.precision == "amp",
+        f"steps_per_call={s.steps_per_call}": s.steps_per_call > 1,
+        "strategy=tpu": s.strategy == "tpu",
+    }
+    for switch, on in needs_graph.items():
+        if on and s.eager:
+            yield f"{switch} needs a traced graph, so it conflicts with eager=true. Set eager=false."
+    if s.device == "tpu" and s.precision in ("fp16", "amp"):
+        yield f"a TPU has no precision={s.precision}. Use bf16 or fp32."
+    if s.cache and s.data == "synthetic":
+        yield "cache=true does nothing for synthetic data, which is one batch. Use cache=false."
+
+
+def _workload(s: Scenario) -> Iterator[str]:
+    if s.workload in WORKLOADS and s.workload not in TRAINING:
+        for key in ("loss_scale", "pruning"):
+            if getattr(s, key):
+                yield f"{key} acts on training, not on workload={s.workload}. Use {key}=none."
+    if s.workload in ("evaluate", "predict") and s.workers > 1:
+        yield f"Keras cannot {s.workload} on several workers. Use workload=forward."
+    if s.workload == "input" and (s.feed == "cached" or s.xla or s.steps_per_call > 1):
+        yield "workload=input runs no model. Use feed=dataset, xla=false and steps_per_call=1."
+
+
+def _accuracy(s: Scenario) -> Iterator[str]:
+    used = [key for key in ACCURACY_KEYS if not _unset(getattr(s, key))]
+    if s.workload != "accuracy":
+        if used:
+            yield f"{used[0]} needs workload=accuracy, not {s.workload}. Add mode=train_and_eval."
+        return
+    idle = {
+        "train": ("top_1_min", "top_1_max", "eval_every", "eval_examples", "eval_timeout"),
+        "train_and_eval": ("eval_timeout",),
+        "eval": ("checkpoint_every", "keep_checkpoints"),
+    }[s.mode or "train_and_eval"]
+    for key in idle:
+        if key in used:
+            yield f"{key} does nothing with mode={s.mode}. Use {key}=none, or another mode."
+    if s.feed == "cached":
+        yield "feed=cached trains on one batch, so it gives no accuracy. Use feed=dataset."
+    if s.top_1_min is not None and s.top_1_max is not None and s.top_1_min > s.top_1_max:
+        yield f"top_1_min={s.top_1_min} is above top_1_max={s.top_1_max}. Change one of them."
+    if s.mode == "eval" and not (s.checkpoint_dir or s.init_from):
+        yield "mode=eval needs weights. Set checkpoint_dir to a folder to follow, or init_from."
+    if s.mode == "eval" and s.workers > 1:
+        yield "mode=eval runs on one worker. Use workers=1."
+
+
+def _unset(value: object) -> bool:
+    return value is None or value is False
+
+
+def _pruning(s: Scenario) -> Iterator[str]:
+    if s.pruning and s.pruning.begin_step >= s.pruning.end_step:
+        yield f"pruning.begin_step must be below pruning.end_step={s.pruning.end_step}."
+    if s.pruning and s.pruning.initial_sparsity > s.pruning.final_sparsity:
+        yield "pruning.initial_sparsity must not be above pruning.final_sparsity."

@@ -1,0 +1,1 @@
+"""The process that runs one trial. The parent never imports this package."""

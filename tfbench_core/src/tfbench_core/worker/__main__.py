@@ -1,0 +1,42 @@
+"""`python -m tfbench_core.worker REQUEST EVENTS`: run one trial and report how it ended."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from tfbench_core.protocol import EventWriter, Request
+from tfbench_core.worker import failures, variables
+from tfbench_core.worker.phases import Phases
+
+
+def main() -> int:
+    faulthandler.enable()
+    request = Request.read(Path(sys.argv[1]))
+    events = EventWriter(Path(sys.argv[2]))
+    del sys.argv[1:]  # a user's script may parse its arguments on import
+    phases = Phases(events)
+    try:
+        phases.enter("import")
+        variables.export(request.scenario)
+        from tfbench_core.worker.trial import run
+
+        run(request, events, phases)
+    except BaseException as error:
+        with suppress(OSError):
+            traceback.print_exc()
+        status, message = failures.explain(error)
+        events.emit("failed", status=status, message=message)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    code = main()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(code)  # TensorFlow's teardown takes a second, and hangs on a lost peer

@@ -1,0 +1,20 @@
+"""Whether numbers are still numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+FIX = "There is no score. Try a lower learning rate, loss_scale=dynamic, or a wider precision."
+
+
+def all_finite(values: Iterable[Any]) -> bool:
+    """Checks floats, arrays, tensors and variables, and passes over anything else."""
+    for value in values:
+        if isinstance(value, float | np.ndarray | np.floating) or hasattr(value, "numpy"):
+            array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+            if "float" in array.dtype.name and not np.isfinite(array).all():
+                return False
+    return True

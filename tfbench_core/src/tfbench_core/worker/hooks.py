@@ -1,0 +1,84 @@
+"""The plugins that take part in a trial, and typed calls to their hooks.
+
+Only the defaults, the family's owner and the plugins that the scenario names take part, so that
+one careless plugin cannot answer for everybody's model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from tfbench_core.context import Context
+from tfbench_core.hookspecs import hookimpl
+from tfbench_core.model import ModelSpec
+from tfbench_core.plugins import new_manager, register
+from tfbench_core.protocol import PluginRef, Request
+from tfbench_core.worker import strategies
+
+DEFAULTS = ("workloads", "pruning")
+
+
+class Hooks:
+    """Named plugins answer first, then the owner, then the defaults."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._scenario = request.scenario
+        self._manager = new_manager()
+        self._loaded: dict[str, Any] = {}
+        for name in DEFAULTS:
+            self._manager.register(import_module(f"tfbench_core.builtin.{name}"))
+
+    def load_plugins(self) -> None:
+        for ref in (self._request.owner, *self._request.named):
+            if ref.name not in self._loaded:
+                register(self._manager, self._load(ref), ref.name)
+
+    def _load(self, ref: PluginRef) -> Any:
+        if ref.name not in self._loaded:
+            self._loaded[ref.name] = ref.load()
+        return self._loaded[ref.name]
+
+    def configure_strategy(self) -> Any:
+        """The plugins' strategy, or else the one that the scenario names."""
+        chosen = self._manager.hook.configure_strategy(scenario=self._scenario)
+        return self.default_strategy if chosen is None else chosen
+
+    @cached_property
+    def default_strategy(self) -> Any:
+        return strategies.create(self._request)
+
+    def build_model(self, context: Context, to_spec: Callable[[Any], ModelSpec]) -> Any:
+        """`to_spec` runs inside all wrappers, so that they always see a built ModelSpec."""
+        innermost = _Innermost(to_spec)
+        self._manager.register(innermost)
+        try:
+            return self._manager.hook.build_model(scenario=self._scenario, context=context)
+        finally:
+            self._manager.unregister(innermost)
+
+    def make_dataset(self, context: Context, split: str) -> Any:
+        """The plugins' dataset. When `data` names one, the owner's own must not stand in for it."""
+        request = self._request
+        chosen = request.data_owner is not None or request.replaced_data
+        first = request.data_owner if chosen else request.owner
+        manager = new_manager()
+        for ref in filter(None, (first, *request.named)):
+            if not manager.has_plugin(ref.name):
+                manager.register(self._load(ref), ref.name)
+        return manager.hook.make_dataset(scenario=self._scenario, context=context, split=split)
+
+    def run_workload(self, context: Context) -> bool:
+        return bool(self._manager.hook.run_workload(scenario=self._scenario, context=context))
+
+
+class _Innermost:
+    def __init__(self, to_spec: Callable[[Any], ModelSpec]) -> None:
+        self._to_spec = to_spec
+
+    @hookimpl(wrapper=True, trylast=True)
+    def build_model(self) -> Generator[None, Any, ModelSpec]:
+        return self._to_spec((yield))
