@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +18,17 @@ hookimpl = pluggy.HookimplMarker("tfbench")
 
 @dataclass(frozen=True, kw_only=True)
 class ReportFormat:
-    """A format for `tfbench report`. `render` turns results into the file's content."""
+    """A format for `tfbench report`. An `--output` that ends in `suffix` selects it.
+
+    `render` is called with the results, oldest first. Like a hook, it declares only what else it
+    needs: `baseline` (results), `comparisons` (as in `compare --json`) and `threshold`. It returns
+    the file's content, or `{tag: content}` for several files; the tag "" is the output itself.
+    """
 
     name: str
     description: str = ""
-    render: Callable[[Sequence[Result]], str | bytes]
+    suffix: str | None = None
+    render: Callable[..., str | bytes | Mapping[str, str | bytes]]
 
 
 @hookspec
