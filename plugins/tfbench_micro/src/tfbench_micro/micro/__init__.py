@@ -1,0 +1,1 @@
+"""One small MLP in three styles, where the cost is Keras and not the arithmetic."""

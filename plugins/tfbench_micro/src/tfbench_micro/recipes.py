@@ -1,0 +1,16 @@
+"""What the two families' training recipes share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from tfbench_core import Scenario
+
+
+def with_default_loss_scale(optimizer: Any, scenario: Scenario) -> Any:
+    """Half precision scales its loss dynamically. The `loss_scale` setting overrides this."""
+    if scenario.precision in ("fp16", "amp"):
+        return keras.optimizers.LossScaleOptimizer(optimizer)
+    return optimizer
