@@ -4,6 +4,7 @@ Events are JSON lines, each with `event` and `time` (Unix seconds):
 
     phase        name: import, connect, build, trace, warm-up, measure, evaluate, wait, ...
     progress     step, steps
+    alive        nothing new, but the worker has not stalled
     environment  values: what TensorFlow says of itself and the devices
     setting      key, value, reason: a value in effect, which is scaled if there is a reason
     warning      text

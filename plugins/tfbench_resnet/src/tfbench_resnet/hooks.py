@@ -1,1 +1,18 @@
 """The hooks that tfbench loads."""
+
+from __future__ import annotations
+
+from tfbench_core import Context, Family, ModelSpec, Scenario, hookimpl
+from tfbench_resnet import scenarios
+
+
+@hookimpl
+def register_families() -> list[Family]:
+    return scenarios.families()
+
+
+@hookimpl
+def build_model(scenario: Scenario, context: Context) -> ModelSpec:
+    from tfbench_resnet import recipe
+
+    return recipe.build(scenario, context)

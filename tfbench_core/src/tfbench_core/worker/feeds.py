@@ -38,17 +38,18 @@ class Feeds:
         self._scenario = session.scenario
         self._from_hooks = from_hooks
         self._sources: dict[tuple[str, int], _Source] = {}
-        self._pipeline = (session.workers, session.worker_index)
+        self.pipeline = (session.workers, session.worker_index)
+        """How many processes or hosts read input, and which of them this is."""
         self._sharded = False
 
     def shard(self, dataset: Any) -> Any:
         self._sharded = True
-        return dataset.shard(*self._pipeline) if self._pipeline[0] > 1 else dataset
+        return dataset.shard(*self.pipeline) if self.pipeline[0] > 1 else dataset
 
     @property
     def pipelines(self) -> int:
         """How many processes or hosts read input."""
-        return self._pipeline[0]
+        return self.pipeline[0]
 
     def dataset(self, split: str) -> Any:
         return self._source(split).share
@@ -75,7 +76,7 @@ class Feeds:
         """A dataset from which each replica takes one batch per step."""
 
         def for_pipeline(context: Any) -> Any:  # a TPU pod reads on each of its hosts
-            self._pipeline = (context.num_input_pipelines, context.input_pipeline_id)
+            self.pipeline = (context.num_input_pipelines, context.input_pipeline_id)
             return prepare(self.dataset(split))
 
         if self._session.strategy is tf.distribute.get_strategy():  # no strategy
@@ -97,7 +98,7 @@ class Feeds:
         return max(1, batches // self._session.replicas)
 
     def _source(self, split: str) -> _Source:
-        key = (split, self._pipeline[1])
+        key = (split, self.pipeline[1])
         if key not in self._sources:
             self._sources[key] = self._make(split)
         return self._sources[key]
@@ -132,7 +133,7 @@ class Feeds:
         if split == "eval" and session.settings.get("data") == "custom":
             raise BenchmarkError("make_dataset gave no eval split. Return one for split == 'eval'.")
         dtype = keras.mixed_precision.global_policy().compute_dtype
-        seed = scenario.seed + self._pipeline[1]
+        seed = scenario.seed + self.pipeline[1]
         batch = synthetic.batch(session.unprepared_spec(), scenario.batch_size, dtype, seed)
         self._sharded = True  # each worker has a batch of its own
         one = tf.data.Dataset.from_tensors(keras.tree.lists_to_tuples(batch))
