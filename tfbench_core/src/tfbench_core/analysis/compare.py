@@ -1,0 +1,274 @@
+"""Verdicts on two sets of results. docs/comparing.md explains the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tfbench_core import exits
+from tfbench_core.analysis import differences, pooling, statistics
+from tfbench_core.errors import did_you_mean
+from tfbench_core.results.schema import HEADLINE, Result
+from tfbench_core.settings.kinds import spell
+
+THRESHOLD = 0.05
+FIRST_TRY = 5
+"""The trials to suggest while nothing is known of the noise."""
+
+EXITS = {
+    "faster": exits.FINE,
+    "no_slower": exits.FINE,
+    "slower": exits.REGRESSION,
+    "inconclusive": exits.INCONCLUSIVE,
+    "gate_failed": exits.REGRESSION,
+    "missing": exits.FAILED,
+    "failed": exits.FAILED,
+    "refused": exits.USAGE,
+    "not_compared": exits.FINE,
+}
+# For results that hold trials but no summary, by a word in the metric's name.
+_USUAL_DIRECTIONS = {
+    "per_second": "higher",
+    "accuracy": "higher",
+    "time": "lower",
+    "memory": "lower",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One scenario's verdict, a key of EXITS. A ratio above 1 is better, whatever the metric.
+
+    Numbers are None where there was nothing to judge, and `message` says why. `differences` is
+    `{key: [base, new]}`, and `scaled` is the new side's. `base` and `new` are geometric means.
+    """
+
+    id: str
+    metric: str
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: str = "inconclusive"
+    differences: dict[str, list[Any]] = field(default_factory=dict)
+    message: str | None = None
+    base: float | None = None
+    new: float | None = None
+    unit: str | None = None
+    base_trials: int = 0
+    new_trials: int = 0
+    trials_needed: int | None = None
+    scaled: dict[str, list[Any]] = field(default_factory=dict)
+
+    def noting(self, *sentences: str | None) -> Comparison:
+        """A copy with these sentences added to the message."""
+        return replace(self, message=" ".join(filter(None, [self.message, *sentences])) or None)
+
+
+def exit_code(comparisons: Iterable[Comparison]) -> int:
+    return exits.worst(EXITS[each.verdict] for each in comparisons)
+
+
+def compare(
+    base: Sequence[Result],
+    new: Sequence[Result],
+    *,
+    metric: str = HEADLINE,
+    threshold: float = THRESHOLD,
+) -> list[Comparison]:
+    """A row for every scenario on either side, from independent trials."""
+    old, now = pooling.by_id(base), pooling.by_id(new)
+    found = [_match(id, old.get(id, []), now.get(id, []), metric) for id in {**old, **now}]
+    estimates = {
+        each.row.id: statistics.welch(*each.oriented)
+        for each in found
+        if isinstance(each, _Samples) and each.has_interval
+    }
+    stands = statistics.holm([estimate.p_value for estimate in estimates.values()])
+    for id, certain in zip(estimates, stands, strict=True):
+        if not certain:
+            # Among so many scenarios this may be chance, so the interval must reach 1. It need not
+            # grow otherwise: a suite passes only if each row does, which many rows make no easier.
+            estimate = estimates[id]
+            estimates[id] = replace(
+                estimate, low=min(estimate.low, 1.0), high=max(estimate.high, 1.0)
+            )
+    rows = [
+        _judge(each, estimates.get(each.row.id), threshold, statistics.ALPHA, len(estimates))
+        if isinstance(each, _Samples)
+        else each
+        for each in found
+    ]
+    if all(row.verdict == "not_compared" for row in rows):  # a gate that judged nothing
+        return [replace(row, verdict="refused") for row in rows]
+    return rows
+
+
+def compare_pairs(
+    base: Result,
+    new: Result,
+    *,
+    metric: str,
+    threshold: float,
+    alpha: float,
+    excused: Collection[str] = (),
+) -> Comparison:
+    """The row for two measured results whose trials ran in pairs, at confidence 1 - `alpha`.
+
+    The scale-downs may differ in the `excused` settings.
+    """
+    found = _sample(base, new, metric, excused)
+    if isinstance(found, Comparison):
+        return found
+    if (found.row.base_trials, found.row.new_trials) != (len(base.trials), len(new.trials)):
+        return replace(found.row, verdict="missing").noting(f"Not every trial measured {metric}.")
+    estimate = statistics.paired(*found.oriented, 1 - alpha) if found.has_interval else None
+    return _judge(replace(found, in_pairs=True), estimate, threshold, alpha, 1)
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """A row that can be judged. In `oriented`, the second over the first is better above 1."""
+
+    row: Comparison
+    oriented: tuple[list[float], list[float]]
+    missed_gate: str | None
+    in_pairs: bool = False
+
+    @property
+    def has_interval(self) -> bool:
+        return min(map(len, self.oriented)) > 1
+
+
+def _match(
+    id: str, base: Sequence[Result], new: Sequence[Result], metric: str
+) -> _Samples | Comparison:
+    row = Comparison(id, metric)
+    if not new:
+        return replace(row, verdict="missing", message="The new side has no result for it.")
+    base, new = pooling.apart(base, new)
+    now = pooling.pool(new, "new")
+    row = replace(row, scaled=now.result.scaled)
+    if not now.result.measured:
+        return replace(row, verdict="failed", message=failure(now.result, "The new side"))
+    if not base:
+        missed = next(filter(None, map(_missed_gate, new)), None)
+        row = replace(row, verdict="gate_failed" if missed else "not_compared")
+        return row.noting(missed, "The base side has no result for it.")
+    old = pooling.pool(base, "base")
+    if conflict := old.conflict or now.conflict:
+        return replace(row, verdict="refused", message=conflict)
+    if not old.result.measured:
+        missed = _missed_gate(now.result)
+        row = replace(row, verdict="gate_failed" if missed else "inconclusive")
+        return row.noting(missed, "Record a new baseline.", failure(old.result, "The base side"))
+    found = _sample(old.result, now.result, metric)
+    if isinstance(found, Comparison):
+        return found.noting(*old.notes, *now.notes)
+    return replace(found, row=found.row.noting(*old.notes, *now.notes))
+
+
+def failure(result: Result, side: str) -> str:
+    """One line on why a side has no numbers."""
+    cause = (result.message or "").partition("\n")[0]
+    return f"{side} ended as {result.status}{f': {cause}' if cause else '.'}"
+
+
+def _missed_gate(new: Result) -> str | None:
+    if new.status != "gate_failed":
+        return None
+    return f"The new side missed its gate{f': {new.message}' if new.message else '.'}"
+
+
+def _sample(
+    base: Result, new: Result, metric: str, excused: Collection[str] = ()
+) -> _Samples | Comparison:
+    old, now = (
+        [value for trial in side.trials if (value := trial.metrics.get(metric)) is not None]
+        for side in (base, new)
+    )
+    summaries = [side.metrics[metric] for side in (new, base) if metric in side.metrics]
+    row = Comparison(
+        new.id,
+        metric,
+        differences=differences.between(base, new),
+        unit=summaries[0].unit if summaries else None,
+        base_trials=len(old),
+        new_trials=len(now),
+        scaled=new.scaled,
+    )
+    if same := differences.without_effect(base, new):
+        row = row.noting(
+            f"Both sides ran with {spell(same)}, although they asked for other values."
+        )
+    missed = _missed_gate(new)
+
+    def unjudged(verdict: str, why: str) -> Comparison:
+        overruled = missed and EXITS[verdict] in (exits.FINE, exits.INCONCLUSIVE)
+        return replace(row, verdict="gate_failed" if overruled else verdict).noting(why, missed)
+
+    if conflict := differences.scale_conflict(base, new, excused):
+        return unjudged("refused", conflict)
+    if not new.trials or (old and not now):
+        return unjudged("missing", f"The new side did not measure {metric}.")
+    if not now:
+        names = list(new.trials[0].metrics)
+        hint = did_you_mean(metric, names) or f" --metric takes {', '.join(names)}."
+        return unjudged("not_compared", f"Neither side measured {metric}.{hint}")
+    if not old:
+        return unjudged("inconclusive", f"The base side has no {metric}. Record a new baseline.")
+    usual = (better for word, better in _USUAL_DIRECTIONS.items() if word in metric)
+    better = summaries[0].better if summaries else next(usual, None)
+    if better not in ("higher", "lower"):
+        return unjudged("refused", f"{metric} has no better direction. Choose another --metric.")
+    if set(old) == set(now) == {0}:  # no retraces before, and none now
+        row, old, now = replace(row, base=0.0, new=0.0), [1.0] * len(old), [1.0] * len(now)
+    elif (least := min(*old, *now)) <= 0:
+        return unjudged("refused", f"A trial has {metric}={least:g}; a ratio needs values above 0.")
+    else:
+        row = replace(row, base=statistics.ratio_of([1], old), new=statistics.ratio_of([1], now))
+    return _Samples(row, (old, now) if better == "higher" else (now, old), missed)
+
+
+def _judge(
+    samples: _Samples,
+    estimate: statistics.Estimate | None,
+    threshold: float,
+    alpha: float,
+    scenarios: int,
+) -> Comparison:
+    if estimate is None:
+        ratio = statistics.ratio_of(*samples.oriented)
+        row = replace(samples.row, ratio=ratio, trials_needed=FIRST_TRY).noting(
+            f"One trial says nothing of the noise. Start with about {FIRST_TRY} trials a side."
+        )
+    else:
+        ratio, low, high = estimate.ratio, estimate.low, estimate.high
+        verdict = statistics.verdict(ratio, low, high, threshold)
+        row = replace(samples.row, ratio=ratio, low=low, high=high, verdict=verdict)
+        if estimate.p_value < alpha and low <= 1 <= high:
+            row = row.noting(f"Among {scenarios} scenarios, this difference may be chance.")
+        if verdict == "inconclusive":
+            level = alpha / scenarios if ratio < 1 - threshold else alpha
+            row = _with_advice(row, samples, ratio, threshold, level)
+    if samples.missed_gate and row.verdict != "slower":
+        row = replace(row, verdict="gate_failed")
+    return row.noting(samples.missed_gate)
+
+
+def _with_advice(
+    row: Comparison, samples: _Samples, ratio: float, threshold: float, alpha: float
+) -> Comparison:
+    deviation = statistics.spread(*samples.oriented, in_pairs=samples.in_pairs)
+    needed = statistics.trials_to_settle(
+        ratio, deviation, threshold, alpha, in_pairs=samples.in_pairs
+    )
+    if needed is None:
+        return row.noting(
+            f"Settling it could take over {statistics.MOST_TRIALS} trials a side, as the ratio is "
+            "too near the threshold for this noise. Try a quieter machine or another --threshold."
+        )
+    needed = max(needed, min(row.base_trials, row.new_trials) + 1)
+    return replace(row, trials_needed=needed).noting(
+        f"About {needed} trials a side would settle it."
+    )
