@@ -1,8 +1,102 @@
 """`tfbench data`"""
 
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
+from rich import filesize, progress
+
+from tfbench_core.cli import output
+from tfbench_core.cli.options import FRACTION, json_option
+from tfbench_core.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfbench_core.records.writer import Split
+
+_SECONDS_BETWEEN_LINES = 10
 
 
 @click.group("data")
 def command() -> None:
     """Make ImageNet-format TFRecords."""
+
+
+def _local(ctx: click.Context, param: click.Parameter, value: str) -> Path:
+    if "://" in value:
+        raise UsageError(f"{value} is not a local folder. Work locally, then copy the records.")
+    return Path(value).expanduser()
+
+
+@command.command()
+@click.argument("folder", metavar="DIR", callback=_local)
+@click.option(
+    "--train", type=click.IntRange(1), default=512, show_default=True, help="Training images."
+)
+@click.option(
+    "--validation", type=click.IntRange(0), default=100, show_default=True, help="Held-out images."
+)
+@click.option(
+    "--classes", type=click.IntRange(1), default=10, show_default=True, help="Different labels."
+)
+@json_option
+def sample(folder: Path, train: int, validation: int, classes: int, as_json: bool) -> None:
+    """Generate JPEG records of ImageNet-like size in DIR."""
+    from tfbench_core.records import sample
+
+    with _progress(train + validation) as advance:
+        splits = sample.write(
+            folder, train=train, validation=validation, classes=classes, advance=advance
+        )
+    _summarise(folder, splits, classes, as_json)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and a line now and then elsewhere."""
+    if output.err.is_interactive:
+        columns = (
+            progress.BarColumn(bar_width=None),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("images, left"),
+            progress.TimeRemainingColumn(),
+        )
+        with progress.Progress(*columns, console=output.err, transient=True) as bar:
+            task = bar.add_task("", total=total)
+            yield lambda: bar.advance(task)
+        return
+    done, shown = 0, time.monotonic()
+
+    def advance() -> None:
+        nonlocal done, shown
+        done += 1
+        if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            output.note(f"{done}/{total} images")
+
+    yield advance
+
+
+def _summarise(
+    folder: Path, splits: Mapping[str, Split], classes: int, as_json: bool, **more: Any
+) -> None:
+    if as_json:
+        counts = {name: asdict(split) for name, split in splits.items()}
+        output.print_json({"path": str(folder.absolute()), "classes": classes, **counts, **more})
+        return
+    output.say(f"Wrote {classes} class{'es' * (classes != 1)} to {folder}")
+    output.print_table(
+        ["Split", "Images", "Shards", "Size"],
+        [
+            [name, f"{split.examples:,}", str(split.shards), filesize.decimal(split.bytes)]
+            for name, split in splits.items()
+        ],
+        right=["Images", "Shards", "Size"],
+    )
+    output.say(f"Use them with --data-dir {shlex.quote(str(folder))}")

@@ -1,1 +1,45 @@
-"""The hooks of the ImageNet dataset."""
+"""The hooks of the ImageNet dataset. Every command loads them, so TensorFlow comes in late."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from tfbench_core import DataSource, Scenario, hookimpl
+from tfbench_core.records import layout
+
+if TYPE_CHECKING:
+    from tfbench_core.worker.session import Session
+
+_NAME = "imagenet"
+
+
+@hookimpl
+def register_datasets() -> list[DataSource]:
+    return [DataSource(name=_NAME, find=_find, how_to_get=layout.HOW_TO_GET)]
+
+
+def _find(data_dir: str | None) -> str | None:
+    # Only TensorFlow can look into remote storage, so the worker does.
+    return data_dir if data_dir is None or "://" in data_dir else layout.find(data_dir)
+
+
+@hookimpl
+def make_dataset(scenario: Scenario, context: Session, split: str) -> Any:
+    if scenario.data != _NAME:
+        return None
+    from tfbench_core.builtin.imagenet import pipeline
+
+    return pipeline.make(context, split)
+
+
+@hookimpl(wrapper=True)
+def run_workload(context: Session) -> Generator[None, Any, Any]:
+    """TensorFlow does not say which file a bad record came from, so find out."""
+    try:
+        return (yield)
+    except Exception as error:
+        from tfbench_core.builtin.imagenet import pipeline
+
+        pipeline.blame(context, error)
+        raise

@@ -1,0 +1,164 @@
+"""The tf.data pipeline: shards, records, images, batches."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import tensorflow as tf
+
+from tfbench_core.builtin.imagenet import checks, preprocessing, target
+from tfbench_core.builtin.imagenet.survey import Shards, survey
+from tfbench_core.errors import BenchmarkError
+from tfbench_core.records import layout
+from tfbench_core.worker.session import Session
+
+_OPEN_SHARDS = 10
+_REMOTE_BUFFER_BYTES = 8 << 20
+_RECIPE_SHUFFLE = 10_000
+_TIMING_SHUFFLE = 1_024  # a step takes no longer for it, and it needs a tenth of the memory
+_EVEN_ENOUGH = 0.9
+_BLAME_SECONDS = 600
+_SPLITS = {"train": layout.TRAIN, "eval": layout.VALIDATION}
+
+
+@dataclass
+class _Input:
+    """What one run has learnt about its model and its data."""
+
+    wanted: target.Target
+    splits: dict[str, Shards] = field(default_factory=dict)
+
+
+_INPUTS: WeakKeyDictionary[Session, _Input] = WeakKeyDictionary()
+
+
+def make(session: Session, split: str) -> Any:
+    scenario = session.scenario
+    spec = session.unprepared_spec()
+    if session not in _INPUTS:
+        _INPUTS[session] = _Input(target.of(spec, scenario.image_size))
+    wanted, shards = _INPUTS[session].wanted, _shards(session, split)
+    if split == "train" and scenario.mode == "train_and_eval":
+        _shards(session, "eval")  # better to fail now than after an epoch
+
+    records = _records(session, shards, shuffled=split == "train")
+    if scenario.cache:
+        records = records.cache()
+        session.in_effect("cache", True)
+    if split == "train":
+        buffer = _RECIPE_SHUFFLE if scenario.workload == "accuracy" else _TIMING_SHUFFLE
+        # A seed per example keeps the crops the same however the threads are scheduled.
+        seeds = session.shard(tf.data.Dataset.random(scenario.seed))
+        records = tf.data.Dataset.zip(records.shuffle(buffer, scenario.seed).repeat(), seeds)
+
+    def example(record: Any, seed: Any = None) -> Any:
+        parsed = tf.io.parse_single_example(record, checks.features(shards.schema))
+        jpeg = parsed[shards.schema.image]
+        if seed is None:
+            image = preprocessing.eval_image(jpeg, wanted.size, wanted.recipe)
+        else:
+            image = preprocessing.train_image(jpeg, wanted.size, wanted.recipe, seed)
+        return tf.cast(image, wanted.dtype), parsed[shards.schema.label]
+
+    def with_labels(images: Any, stored: Any) -> Any:
+        labels = stored - shards.schema.first_label
+        valid = tf.reduce_all((labels >= 0) & (labels < wanted.classes))
+        problem = f"A label is out of range for the model's {wanted.classes} classes."
+        with tf.control_dependencies([tf.debugging.Assert(valid, [problem])]):
+            labels = tf.cast(labels, tf.int32)
+        return images, tf.one_hot(labels, wanted.classes) if wanted.one_hot else labels
+
+    plain = tf.autograph.experimental.do_not_convert
+    return (
+        records.map(plain(example), num_parallel_calls=tf.data.AUTOTUNE)
+        .batch(session.batch_size, drop_remainder=split == "train")
+        .map(plain(with_labels))
+        .prefetch(tf.data.AUTOTUNE)
+    )
+
+
+def _shards(session: Session, split: str) -> Shards:
+    known, scenario = _INPUTS[session], session.scenario
+    if split not in known.splits:
+        assert session.data_path is not None
+        shards = known.splits[split] = survey(
+            session.data_path,
+            _SPLITS[split],
+            known.wanted.classes,
+            count=split == "train" and scenario.epochs is not None,
+            warn=session.warn,
+        )
+        if split == "train":
+            _require_one_batch(shards, session.global_batch_size)
+            if shards.examples:
+                session.epoch_size(shards.examples)
+    return known.splits[split]
+
+
+def _require_one_batch(shards: Shards, batch: int) -> None:
+    """A dataset that repeats would fill the batch with copies, and nobody would know."""
+    examples = shards.examples
+    if examples is None:
+        examples = sum(1 for _ in tf.data.TFRecordDataset(list(shards.paths)).take(batch))
+    if examples < batch:
+        raise BenchmarkError(
+            f"{shards.folder} holds {examples} training examples, fewer than one batch of {batch} "
+            f"over all replicas. Lower batch_size, or use more data, as from "
+            f"`tfbench data sample DIR --train {batch}`."
+        )
+
+
+def _records(session: Session, shards: Shards, *, shuffled: bool) -> Any:
+    """One pass over this reader's share: whole files where that is fair, else every nth record."""
+    readers = session.feeds.pipelines
+    shares = [sum(shards.sizes[reader::readers]) for reader in range(readers)]
+    by_file = min(shares) >= _EVEN_ENOUGH * max(shares)
+    files = tf.data.Dataset.from_tensor_slices(list(shards.paths))
+    if by_file:
+        files = session.shard(files)
+        if shuffled:  # readers that share out records must all see them in one order
+            files = files.shuffle(len(shards.paths), session.scenario.seed)
+    buffer = _REMOTE_BUFFER_BYTES if "://" in shards.folder else None
+    records = files.interleave(
+        tf.autograph.experimental.do_not_convert(
+            lambda path: tf.data.TFRecordDataset(path, buffer_size=buffer)
+        ),
+        cycle_length=min(_OPEN_SHARDS, len(shards.paths)),
+        num_parallel_calls=tf.data.AUTOTUNE,
+        deterministic=True,
+    )
+    return records if by_file else session.shard(records)
+
+
+def blame(session: Session, error: Exception) -> None:
+    """If a shard caused `error`, raise a BenchmarkError that names it.
+
+    Searching afterwards keeps file names out of the timed pipeline.
+    """
+    known = _INPUTS.get(session)
+    corrupt = isinstance(error, tf.errors.DataLossError)
+    refused = isinstance(error, tf.errors.InvalidArgumentError) and "Iterator" in str(error)
+    if known is None or not (corrupt or refused):
+        return
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def decode(images: Any) -> Any:
+        return tf.map_fn(lambda jpeg: tf.size(_decode_whole(jpeg)), images, tf.int32)
+
+    deadline = time.monotonic() + _BLAME_SECONDS
+    for shards in known.splits.values():
+        for path in shards.paths:
+            if time.monotonic() > deadline:
+                return
+            checks.read_through(
+                path, shards.schema, known.wanted.classes, None if corrupt else decode
+            )
+
+
+def _decode_whole(jpeg: Any) -> Any:
+    """Unlike `decode_jpeg`, this refuses a PNG, as the pipeline does."""
+    window = tf.concat([[0, 0], tf.image.extract_jpeg_shape(jpeg)[:2]], 0)
+    return tf.io.decode_and_crop_jpeg(jpeg, window, channels=3)
