@@ -1,0 +1,116 @@
+"""A plain file as a plugin: its hooks need no decorator, and take only what they declare."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tfbench_core.builtin.own import loading
+from tfbench_core.errors import BenchmarkError
+from tfbench_core.hookspecs import hookimpl
+from tfbench_core.scenario import Family, Scenario
+
+if TYPE_CHECKING:
+    from tfbench_core.worker.session import Session
+
+_WORKER_HOOKS = ("configure_strategy", "make_dataset", "run_workload")
+_PARENT_HOOKS = ("report", "register_datasets", "register_formats")
+
+
+def load(path: str, module: str, digest: str, builder: str) -> UserFile:
+    return UserFile(loading.import_file(path, module), builder)
+
+
+def families(module: ModuleType) -> list[Family]:
+    found = module.register_families() if hasattr(module, "register_families") else None
+    offered = [found] if isinstance(found, Family) else list(found or ())
+    if not all(isinstance(each, Family) for each in offered):
+        raise BenchmarkError("register_families must return a list of tfbench_core.Family objects.")
+    return offered
+
+
+class UserFile:
+    def __init__(self, module: ModuleType, builder: str) -> None:
+        self._module = module
+        self._builder = builder
+        self._file = Path(module.__file__ or "").name
+
+    @hookimpl
+    def configure_strategy(self, scenario: Scenario) -> Any:
+        # The first hook of a trial. The parent cannot call a file's `check`, so it runs here.
+        for family in families(self._module):
+            if family.check and family.name == scenario.family:
+                family.check(scenario)
+        return self._call("configure_strategy", scenario=scenario)
+
+    @hookimpl
+    def build_model(self, scenario: Scenario, context: Session) -> Any:
+        answer = self._call(self._builder, scenario=scenario, context=context)
+        if answer is None and hasattr(self._module, self._builder):
+            raise BenchmarkError(
+                f"{self._builder} in {self._file} returned None. Return the model."
+            )
+        return answer
+
+    @hookimpl
+    def make_dataset(self, scenario: Scenario, context: Session, split: str) -> Any:
+        function = getattr(self._module, "make_dataset", None)
+        if function is None:
+            return None
+        dataset = self._call("make_dataset", scenario=scenario, context=context, split=split)
+        if dataset is None and not loading.accepted(function, {"scenario": 0, "split": 0}):
+            raise BenchmarkError(f"make_dataset in {self._file} returned None. Return the dataset.")
+        if split == "eval" and not loading.accepted(function, {"split": split}):
+            context.warn(
+                "make_dataset takes no `split`, so the evaluation ran on the training data. "
+                "Declare make_dataset(context, split)."
+            )
+        return dataset
+
+    @hookimpl
+    def run_workload(self, scenario: Scenario, context: Session) -> bool | None:
+        for warning in self._unused():
+            context.warn(warning)
+        answer = self._call("run_workload", scenario=scenario, context=context)
+        # Without this, a forgotten `return True` would mix the default loop's windows with its own.
+        if not (answer or context.timeline.spans):
+            return None
+        if scenario.workload == "auto":
+            context.in_effect("workload", "custom")
+        return True
+
+    def _call(self, name: str, **offered: Any) -> Any:
+        function = getattr(self._module, name, None)
+        if function is None:
+            return None
+        if not callable(function) or inspect.isgeneratorfunction(function):
+            raise BenchmarkError(f"{name} in {self._file} must be a function that returns a value.")
+        # A model's class would hand every keyword on to Keras.
+        arguments = {} if inspect.isclass(function) else loading.accepted(function, offered)
+        if missing := [each for each in loading.required(function) if each not in arguments]:
+            raise BenchmarkError(
+                f"{name} in {self._file} needs {missing[0]!r}, which tfbench cannot supply. "
+                f"It may take {', '.join(offered)}; give any other argument a default."
+            )
+        return function(**arguments)
+
+    def _unused(self) -> Iterator[str]:
+        """Functions that look like hooks, but that nothing will call."""
+        own = [
+            name
+            for name, value in vars(self._module).items()
+            if inspect.isfunction(value) and value.__module__ == self._module.__name__
+        ]
+        for hook in _WORKER_HOOKS:
+            if not hasattr(self._module, hook) and (close := get_close_matches(hook, own, 1, 0.85)):
+                yield f"{close[0]} in {self._file} is not a hook, so it was not used. Is it {hook}?"
+        for hook in _PARENT_HOOKS:
+            if hook in own and set(loading.required(getattr(self._module, hook))) <= {"result"}:
+                yield (
+                    f"{hook} in {self._file} was not called: only an installed plugin can have "
+                    "that hook. See `tfbench plugins new`."
+                )
