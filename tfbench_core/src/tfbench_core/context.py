@@ -36,8 +36,11 @@ class Context(Protocol):
     def output_dir(self) -> Path:
         """This trial's folder, for any files that the hook wants to leave."""
 
-    def spec(self) -> ModelSpec:
-        """The model from `build_model`: built once, compiled, with the switches applied."""
+    def spec(self, *, fresh: bool = False) -> ModelSpec:
+        """The model from `build_model`, compiled, with the switches applied.
+
+        It is built once. With `fresh`, a new one takes the place of the last.
+        """
 
     def dataset(self, split: str = "train") -> Any:
         """The dataset from `make_dataset` for `train` or `eval`: this worker's share of it."""

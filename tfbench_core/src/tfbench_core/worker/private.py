@@ -23,3 +23,8 @@ def recorded_nodes() -> list[Any]:
     context.disable_run_metadata()
     functions = metadata.function_graphs if metadata else ()
     return [node for each in functions for graph in each.partition_graphs for node in graph.node]
+
+
+def called_graph(op: Any, name: str) -> Any:
+    """The traced body of a function that `op` names in an attribute."""
+    return op.graph._get_function(name).graph

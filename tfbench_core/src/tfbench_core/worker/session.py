@@ -62,7 +62,9 @@ class Session:
 
     # The model and its data
 
-    def spec(self) -> ModelSpec:
+    def spec(self, *, fresh: bool = False) -> ModelSpec:
+        if fresh:
+            self.prepared = None
         if self.prepared is None:
             with self.strategy.scope():
                 spec = self.build_model()

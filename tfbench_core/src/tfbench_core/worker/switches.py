@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfbench_core.settings.kinds import spell
+from tfbench_core.settings.kinds import WORKLOADS, spell
 from tfbench_core.settings.rules import TRAINING
 from tfbench_core.worker import loss_scale, models, private, runtime
 
@@ -55,7 +55,8 @@ def apply(session: Session, model: Any) -> None:
         found["precision"] = "amp"  # until the first step shows otherwise
     if s.device == "tpu":
         found["xla"] = True
-    if getattr(model, "optimizer", None) is not None and s.workload in TRAINING:
+    may_train = s.workload in TRAINING or s.workload not in WORKLOADS
+    if getattr(model, "optimizer", None) is not None and may_train:
         scale = choose("loss_scale", None, loss_scale.of(model.optimizer))
         model.optimizer = loss_scale.applied(model.optimizer, scale)
         if model.trainable_weights and not model.optimizer.built:
