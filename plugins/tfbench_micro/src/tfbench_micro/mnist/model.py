@@ -7,7 +7,7 @@ from keras import layers
 
 from tfbench_core import Context, ImagePreprocessing, ModelSpec, Scenario
 from tfbench_micro.mnist.arrays import CLASSES, SIDE
-from tfbench_micro.recipes import with_default_loss_scale
+from tfbench_micro.switches import with_default_loss_scale
 
 TRAIN_EXAMPLES = 60_000
 

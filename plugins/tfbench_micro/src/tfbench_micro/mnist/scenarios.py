@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from tfbench_core import Family, Scenario, UsageError
+from tfbench_core import Context, Family, Scenario, UsageError
 from tfbench_micro.refusals import require
 
 TAPE, FIT = "tape_epochs", "fit_epochs"
@@ -50,7 +50,7 @@ _ACCURACY = Scenario(
 
 def _short_epochs(s: Scenario, *, repeats: int, examples: int) -> dict[str, Any]:
     if s.steps:
-        return {"iterations": 1}
+        return {"iterations": 1, "steps": s.steps}
     enough = max(examples, 2 * s.batch_size * s.devices)
     return {"iterations": repeats, "epochs": repeats, "train_examples": enough}
 
@@ -93,3 +93,15 @@ FAMILY = Family(
     workloads=WORKLOADS,
     check=_check,
 )
+
+
+def report_idle(scenario: Scenario, context: Context) -> None:
+    """Say which settings the chosen workload passes over, and warn if the user changed one."""
+    row = next(each for each in FAMILY.scenarios if each.name == scenario.name)
+    if scenario.workload in WORKLOADS:
+        key, reason = "log_steps", "it times an epoch at once"
+    else:
+        key, reason = "iterations", "it runs once. Use --trials"
+        context.in_effect(key, None)
+    if scenario.settings[key] != row.settings[key]:
+        context.warn(f"{key} does nothing with workload={scenario.workload}: {reason}.")

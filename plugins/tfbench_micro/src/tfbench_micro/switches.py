@@ -1,4 +1,4 @@
-"""What the two families' training recipes share."""
+"""How both families read the precision and XLA switches."""
 
 from __future__ import annotations
 
@@ -14,3 +14,8 @@ def with_default_loss_scale(optimizer: Any, scenario: Scenario) -> Any:
     if scenario.precision in ("fp16", "amp"):
         return keras.optimizers.LossScaleOptimizer(optimizer)
     return optimizer
+
+
+def compiles(scenario: Scenario) -> bool:
+    """Whether XLA is the loop's to apply. Under AMP, the engine turns on auto-clustering."""
+    return scenario.xla and scenario.precision != "amp"
