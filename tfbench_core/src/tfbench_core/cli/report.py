@@ -1,0 +1,114 @@
+"""`tfbench report`"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from tfbench_core.cli import output
+from tfbench_core.cli.comparisons import metric_option, threshold_option
+from tfbench_core.errors import UsageError
+from tfbench_core.plugins import Plugins
+from tfbench_core.reports import files, text
+from tfbench_core.results import store
+from tfbench_core.results.schema import Result
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command("report")
+@click.argument("paths", nargs=-1, required=True, metavar="RESULTS...", type=_PATH)
+@click.option(
+    "--format",
+    "name",
+    metavar="FORMAT",
+    help="html, markdown, csv, junit, perfzero, benchmark-entry, github-action, bencher, or a "
+    "plugin's.  [default: by the output's ending, or markdown]",
+)
+@click.option(
+    "--output", "target", type=_PATH, metavar="FILE", help="Where it goes.  [default: stdout]"
+)
+@click.option(
+    "--baseline",
+    multiple=True,
+    type=_PATH,
+    metavar="RESULTS",
+    help="Results to compare with, and to hold trends against.",
+)
+@threshold_option
+@metric_option
+def command(
+    paths: Sequence[Path],
+    name: str | None,
+    target: Path | None,
+    baseline: Sequence[Path],
+    threshold: float,
+    metric: str,
+) -> None:
+    """Turn stored results into a report, or into another tool's format.
+
+    RESULTS are result files, or folders of them. The exit code is 0 whatever they say:
+    `tfbench compare` is the gate.
+    """
+    from tfbench_core.reports import formats
+
+    plugins = Plugins()
+    known = formats.Formats(plugins)
+    _warn(plugins.warnings)
+    target = None if _is_stdout(target) else target
+    chosen = known.choose(name, target)
+    results, pinned = _load(paths), _load(baseline)
+    _warn_of_idle_flags(chosen.name, formats.wants(chosen), bool(pinned))
+    rendered = known.render(chosen, results, pinned, metric=metric, threshold=threshold)
+    _warn(rendered.warnings)
+    if failed := [result for result in results if not result.measured]:
+        example = f"{text.one_line(failed[-1].id)} ({failed[-1].status})"
+        output.warn(f"No score for {len(failed):,} of {len(results):,} results, such as {example}.")
+    if target is None:
+        _print(rendered.contents[""])
+    written = files.write(target, rendered.contents) if target else []
+    for path in written:
+        output.note(f"Wrote {path}")
+    if len(rendered.contents) > max(len(written), 1):
+        output.warn(f"This is only the first file of {chosen.name}. Give --output FILE for all.")
+
+
+def _load(paths: Sequence[Path]) -> list[Result]:
+    loaded = store.load(paths)
+    _warn(loaded.problems)
+    return loaded.results
+
+
+def _warn(sentences: Sequence[str]) -> None:
+    for sentence in sentences:
+        output.warn(text.printable(sentence))
+
+
+def _warn_of_idle_flags(name: str, wants: Collection[str], baseline: bool) -> None:
+    compares = baseline and "comparisons" in wants
+    source = click.get_current_context().get_parameter_source
+    for flag in ("baseline", "threshold", "metric"):
+        if source(flag) is ParameterSource.COMMANDLINE and not (compares or flag in wants):
+            why = "there is no --baseline" if "comparisons" in wants else f"{name} compares nothing"
+            output.warn(f"--{flag} has no effect, because {why}.")
+
+
+def _is_stdout(target: Path | None) -> bool:
+    try:
+        return target in (None, Path("-")) or os.path.samestat(os.stat(target or ""), os.fstat(1))
+    except OSError:
+        return False
+
+
+def _print(content: str | bytes) -> None:
+    if isinstance(content, bytes) and sys.stdout.isatty():
+        raise UsageError("This format is binary. Give --output FILE.")
+    # A report is UTF-8 whatever the locale says.
+    sys.stdout.buffer.write(
+        content.encode(errors="replace") if isinstance(content, str) else content
+    )

@@ -1,0 +1,1 @@
+"""The formats of `tfbench report`, and what they share."""

@@ -1,0 +1,182 @@
+"""Line charts as inline SVG. No text from a result is drawn, so none can be taken for a formula."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from tfbench_core.reports.trend import Trend
+from tfbench_core.results import display
+from tfbench_core.results.schema import Result, Trial
+
+BLUE, AMBER, RED, GREEN, GREY = "#2563eb", "#b45309", "#dc2626", "#15803d", "#64748b"
+_MOST_TRIALS = 10
+_MOST_POINTS = 300
+_MARKED_POINTS = 60
+_LARGEST = 1e15  # beyond any measurement, and far from where an axis overflows
+_STYLE = {
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.edgecolor": "#cbd5e1",
+    "axes.labelcolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e8edf3",
+    "xtick.color": "#cbd5e1",
+    "xtick.labelcolor": GREY,
+    "ytick.labelcolor": GREY,
+    "ytick.major.size": 0,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 3.5,
+    "legend.frameon": False,
+    "legend.labelcolor": GREY,
+    "legend.handlelength": 1.4,
+    "legend.columnspacing": 1.2,
+    "legend.borderaxespad": 0.2,
+}
+# The page sets the font, and needs neither the file's preamble nor the ids of its groups.
+_NEEDLESS = re.compile(
+    r'\A.*?(?=<svg)|<style.*?</style>| xmlns(:xlink)?="[^"]*"|(?<=<g) id="[^"]*"'
+    r"|font-family:[^;\"]*;?|(?<=>)\s+(?=<)",
+    re.DOTALL,
+)
+
+
+def step_time(result: Result, key: str) -> str | None:
+    """Seconds per step of each trial. `key` keeps the ids of one page's charts apart."""
+    lines = [line for trial in result.trials[:_MOST_TRIALS] if (line := _steps(trial))[0]]
+    if not lines:
+        return None
+    with _axes(key, "step") as axes:
+        for number, (edges, times, _) in enumerate(lines):
+            x, y = _thin(edges, times)
+            label = None if number else "each trial" if len(lines) > 1 else "step time"
+            alpha = 1 if len(lines) == 1 else 0.55
+            axes.plot([0, *x], [y[0], *y], drawstyle="steps-pre", c=BLUE, alpha=alpha, label=label)
+        if warm := max(warm for _, _, warm in lines):
+            axes.axvspan(
+                0, warm, color="#fef3c7", lw=0, zorder=0, label="warm-up, not in the score"
+            )
+        everything = [time for _, times, _ in lines for time in times]
+        if max(everything) > 10 * min(everything):  # a first step that traces would flatten all
+            axes.set_yscale("log")
+            axes.yaxis.set_minor_locator(NullLocator())
+            axes.yaxis.set_major_locator(LogLocator(numticks=6))
+            axes.set_ylim(bottom=min(everything) / 3)
+        else:
+            axes.set_ylim(0, max(everything) * 1.15)
+        axes.margins(x=0)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: display.quantity(y, "s")))
+        return _svg(axes)
+
+
+def _steps(trial: Trial) -> tuple[list[int], list[float], int]:
+    """Where each window ends, its time per step, and where the warm-up ends."""
+    early, timed = (
+        [w for w in windows if 0 < w.steps < _LARGEST and 1 / _LARGEST < w.seconds < _LARGEST]
+        for windows in (trial.warmup_windows, trial.windows)
+    )
+    edges = list(accumulate(window.steps for window in (*early, *timed)))
+    times = [window.seconds / window.steps for window in (*early, *timed)]
+    return edges, times, sum(window.steps for window in early)
+
+
+def accuracy(result: Result, key: str) -> str | None:
+    """Accuracy at each evaluation, with the gate."""
+    curves = [
+        (label, colour, points)
+        for label, colour in (("top-1", BLUE), ("top-5", GREEN))
+        for trial in result.trials[:_MOST_TRIALS]
+        if (points := _curve(trial, f"accuracy_{label.replace('-', '_')}"))
+    ]
+    if not curves:
+        return None
+    with _axes(key, "step") as axes:
+        for label, colour, points in curves:
+            marker = "o" if len(points) <= _MARKED_POINTS else None
+            axes.plot(*zip(*points, strict=True), c=colour, marker=marker, label=label)
+        for bound in result.bounds.get("accuracy_top_1", ()):
+            if bound is not None and 0 <= bound <= 1:
+                axes.axhline(bound, c=RED, lw=1, ls=(0, (4, 3)), label="top-1 gate")
+        axes.set_xlim(left=0)
+        axes.set_ylim(0, 1.04)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:.0%}"))
+        return _svg(axes)
+
+
+def _curve(trial: Trial, metric: str) -> list[tuple[float, float]]:
+    pairs = ((each.get("step"), each.get(metric)) for each in trial.evaluations)
+    return [
+        (step, value)
+        for step, value in pairs
+        if step is not None and value is not None and 0 <= step < _LARGEST and 0 <= value <= 1
+    ]
+
+
+def trend(followed: Trend, threshold: float, key: str) -> str | None:
+    """Each run against the reference, with its own interval."""
+    points = list(enumerate(followed.points, 1))
+    scored = [(x, p.ratio) for x, p in points if p.ratio is not None and p.ratio < _LARGEST]
+    if not scored:
+        return None
+    with _axes(key, "run, oldest first") as axes:
+        axes.axhline(1, c=GREY, lw=1, label="baseline" if followed.pinned else "first run")
+        axes.axhline(1 - threshold, c=RED, lw=1, ls=(0, (4, 3)), label="threshold")
+        x, y = _thin(*zip(*scored, strict=True))
+        few = len(points) <= _MARKED_POINTS
+        axes.plot(x, y, c=BLUE, marker="o" if few or len(x) == 1 else None)
+        # The limits are fixed first, so that one wide interval cannot flatten the line.
+        low, high = min(*y, 1 - threshold), max(*y, 1)
+        margin = max(high - low, 0.02) * 0.2
+        axes.set_ylim(low - margin, high + margin)
+        if few and (spans := [(x, p.low, p.high) for x, p in points if p.low and p.high]):
+            axes.vlines(*zip(*spans, strict=True), color=BLUE, alpha=0.3, lw=2.5)
+        if failed := [x for x, point in points if not point.run.measured]:
+            failed = failed[:: len(failed) // _MOST_POINTS + 1]
+            axes.plot(failed, [low - margin / 2] * len(failed), "x", c=RED, ms=5, label="no score")
+        axes.set_xlim(0.5, len(points) + 0.5)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{(y - 1) * 100:+z.4g}%"))
+        return _svg(axes)
+
+
+def _thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]:
+    """Fewer points that keep both ends, and the peak and the dip of each stretch."""
+    size = 2 * len(y) // _MOST_POINTS + 1
+    kept = {0, len(y) - 1}
+    for start in range(0, len(y), size):
+        stretch = range(start, min(start + size, len(y)))
+        kept |= {min(stretch, key=y.__getitem__), max(stretch, key=y.__getitem__)}
+    return [x[i] for i in sorted(kept)], [y[i] for i in sorted(kept)]
+
+
+@contextmanager
+def _axes(key: str, across: str) -> Iterator[Any]:
+    with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": key}]):
+        # Fixed margins, because fitting them draws the figure twice.
+        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.18, 0.84, 0.7), xlabel=across)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5], min_n_ticks=1))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5]))
+        yield axes
+
+
+def _svg(axes: Any) -> str:
+    handles, labels = axes.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    axes.legend(once.values(), once, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(once))
+    out = io.StringIO()
+    unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.figure.savefig(out, format="svg", transparent=True, metadata=unsigned)
+    return _NEEDLESS.sub("", out.getvalue())

@@ -1,0 +1,178 @@
+"""One HTML file that needs no network and no script."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from tfbench_core.analysis.compare import Comparison
+from tfbench_core.hookspecs import ReportFormat
+from tfbench_core.reports import overview, text
+from tfbench_core.reports.overview import Row
+from tfbench_core.reports.series import scores
+from tfbench_core.reports.trend import Trend
+from tfbench_core.results import display
+from tfbench_core.results.schema import Result
+from tfbench_core.settings.kinds import describe_changes, differences, spell
+
+# A chart takes tens of milliseconds to draw. Every scenario still has its row and its trend.
+MOST_CARDS = 60
+_SPARK_POINTS = 40
+_LISTED_RUNS = 30
+_MACHINE = ("cpu", "cpu_threads", "devices", "driver", "tensorflow", "keras", "cuda", "python")
+
+
+@dataclass(frozen=True)
+class Card:
+    """The details of a series' newest run."""
+
+    row: Row
+    anchor: str
+    result: Result
+    charts: dict[str, str | None]
+
+
+def render(
+    results: Sequence[Result],
+    baseline: Sequence[Result],
+    comparisons: Sequence[Comparison],
+    threshold: float,
+) -> str:
+    rows = overview.rows(results, baseline, comparisons, threshold)
+    listed = [row for row in rows if row.series]
+    cards = _cards(listed, threshold)
+    compared = [(row, row.comparison) for row in rows if row.comparison]
+    dates = [result.started[:10] for result in results if result.started]
+    page: str = _template().render(
+        total=len(results),
+        dates=list(dict.fromkeys(dates[:1] + dates[-1:])),
+        machines=list(dict.fromkeys(filter(None, (_machine(row) for row in listed)))),
+        tally=overview.tally(rows),
+        rows=listed,
+        longest=_longest_bars(listed),
+        cards=cards,
+        anchors={id(card.row): card.anchor for card in cards},
+        compared=compared,
+        reach=_reach(comparisons, threshold),
+        threshold=threshold,
+        pinned=bool(baseline),
+    )
+    return page
+
+
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tfbench_core.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+    )
+    shared = (overview.span, overview.change_span, overview.verdict, text.change, text.count)
+    own = (bar_scale, spark, start_up, memory, drift)
+    functions = (*shared, *own, display.quantity, describe_changes, spell, scores, id)
+    environment.globals |= {function.__name__: function for function in functions}
+    environment.globals |= {"tones": overview.TONES, "listed_runs": _LISTED_RUNS}
+    return environment.get_template("report.html")
+
+
+def _cards(rows: Sequence[Row], threshold: float) -> list[Card]:
+    from tfbench_core.reports import charts
+
+    # A run that measured nothing has all its news in its row, and must not use up the charts.
+    worthy = [(row, row.series.newest) for row in rows if row.series and (row.score or row.trend)]
+    cards = []
+    for number, (row, result) in enumerate(worthy[:MOST_CARDS], 1):
+        anchor = f"scenario-{number}"
+        drawn = {
+            "steps": charts.step_time(result, f"{anchor}-steps") if result.measured else None,
+            "accuracy": charts.accuracy(result, f"{anchor}-accuracy") if result.measured else None,
+            "trend": charts.trend(row.trend, threshold, f"{anchor}-trend") if row.trend else None,
+        }
+        cards.append(Card(row, anchor, result, drawn))
+    return cards
+
+
+def _machine(row: Row) -> str:
+    found = row.series.newest.environment if row.series else {}
+    devices = found.get("devices")
+    names = dict.fromkeys(map(spell, devices)) if isinstance(devices, list) else {}
+    parts = [name for name in names if not name.startswith("CPU:")] + [found.get("cpu")]
+    if version := found.get("tensorflow"):
+        parts.append(f"TensorFlow {version}")
+    return ", ".join(map(spell, filter(None, parts)))
+
+
+def bar_scale(row: Row) -> tuple[str, bool, str | None]:
+    """Bars share a scale only within a family, and never between scaled and full runs."""
+    return row.label.partition(":")[0], bool(row.scaling), row.metric
+
+
+def _longest_bars(rows: Sequence[Row]) -> dict[tuple[str, bool, str | None], float]:
+    longest: dict[tuple[str, bool, str | None], float] = defaultdict(float)
+    for row in rows:
+        if row.score:
+            end = min(row.score.high or row.score.value, 1.5 * row.score.value)
+            longest[bar_scale(row)] = max(longest[bar_scale(row)], row.score.value, end)
+    return longest
+
+
+def _reach(comparisons: Sequence[Comparison], threshold: float) -> float:
+    """How far from no change the comparisons' axis goes."""
+    sizes = [abs(each.ratio - 1) for each in comparisons if each.ratio is not None]
+    return min(1.0, 1.4 * max(*sizes, 2 * threshold, 0.02))
+
+
+def spark(trend: Trend, threshold: float) -> dict[str, Any] | None:
+    """A trend's line and its reference's height, in a box of 100 by 24."""
+    ratios = [p.ratio for p in trend.points if p.ratio is not None and math.isfinite(p.ratio)]
+    ratios = [1.0] * trend.pinned + ratios
+    if len(ratios) < 2:
+        return None
+    count = min(len(ratios), _SPARK_POINTS)
+    picked = [ratios[i * (len(ratios) - 1) // (count - 1)] for i in range(count)]
+    # The box spans the threshold at least, so that noise looks small.
+    low, high = min(*picked, 1 - threshold), max(*picked, 1 + threshold, 1.001)
+    *heights, level = (22 - 20 * (ratio - low) / (high - low) for ratio in (*picked, 1))
+    points = " ".join(f"{100 * i / (count - 1):.1f},{y:.1f}" for i, y in enumerate(heights))
+    return {"points": points, "level": f"{level:.1f}"}
+
+
+def start_up(result: Result) -> dict[str, float]:
+    """Mean seconds in each phase, in order."""
+    seconds = defaultdict(list)
+    for trial in result.trials if result.measured else ():
+        for phase, spent in trial.phases.items():
+            seconds[phase].append(spent)
+    return {phase: mean for phase, each in seconds.items() if (mean := fmean(each)) > 0}
+
+
+def memory(result: Result) -> list[tuple[str, float, float | None]]:
+    """Each peak with its name, and the bytes that there were, if known."""
+    total = result.environment.get("memory")
+    found = scores(result)
+    places = {"host": total if isinstance(total, int) and total > 0 else None, "device": None}
+    return [
+        (place, score.value, size)
+        for place, size in places.items()
+        if (score := found.get(f"peak_{place}_memory"))
+    ]
+
+
+def drift(trend: Trend) -> str:
+    """What else changed between the reference and the newest run."""
+    before, after = (
+        {key: run.environment.get(key) for key in _MACHINE} | run.requested
+        for run in (trend.reference[-1], trend.points[-1].run)
+    )
+    return describe_changes(differences(before, after)) if trend.ratio is not None else ""
+
+
+FORMAT = ReportFormat(name="html", description="A page with charts", suffix=".html", render=render)

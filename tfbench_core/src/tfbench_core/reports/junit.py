@@ -1,0 +1,83 @@
+"""JUnit XML: a test case for each result, and one for each comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tfbench_core import exits
+from tfbench_core.analysis.compare import EXITS, Comparison
+from tfbench_core.hookspecs import ReportFormat
+from tfbench_core.reports import overview, text
+from tfbench_core.reports.series import named, scaling, scores
+from tfbench_core.results import display
+from tfbench_core.results.schema import Result
+from tfbench_core.settings.kinds import describe_changes
+
+_BY_STATUS = {"ok": None, "gate_failed": "failure", "skipped": "skipped"}
+_BY_EXIT = {exits.FINE: None, exits.REGRESSION: "failure", exits.INCONCLUSIVE: "skipped"}
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render(results: Sequence[Result], comparisons: Sequence[Comparison]) -> str:
+    suites = {
+        "tfbench": [_run(name, result) for name, result in named(results)],
+        "tfbench comparisons": [_comparison(each) for each in comparisons],
+    }
+    root = Element("testsuites", _totals([case for cases in suites.values() for case in cases]))
+    for name, cases in suites.items():
+        if cases:
+            SubElement(root, "testsuite", {"name": name, **_totals(cases)}).extend(cases)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _totals(cases: Sequence[Element]) -> dict[str, str]:
+    counts = {key: sum(c.find(tag) is not None for c in cases) for key, tag in _COUNTS.items()}
+    return {key: str(number) for key, number in {"tests": len(cases), **counts}.items()}
+
+
+def _run(name: str, result: Result) -> Element:
+    case = Element("testcase", name=name, classname=text.one_line(result.id.partition(":")[0]))
+    if seconds := sum(trial.metrics.get("wall_time") or 0 for trial in result.trials):
+        case.set("time", f"{seconds:.3f}")
+    if tag := _BY_STATUS.get(result.status, "error"):
+        _problem(case, tag, result.status, result.message or result.status)
+    lines = [f"scaled: {scaling(result)}"] if result.scaled else []
+    for metric, score in scores(result).items():
+        span = overview.span(score)
+        figure = display.quantity(score.value, score.unit)
+        lines.append(f"{metric}: {figure}{f' ({span})' if span else ''}")
+    lines += [f"warning: {warning}" for warning in result.warnings]
+    SubElement(case, "system-out").text = text.printable("\n".join(lines))
+    return case
+
+
+def _comparison(comparison: Comparison) -> Element:
+    scaled = f" [scaled: {scaling(comparison)}]" if comparison.scaled else ""
+    name = f"{comparison.id}{scaled} against the baseline"
+    case = Element("testcase", name=text.one_line(name), classname="comparison")
+    verdict = overview.verdict(comparison)
+    figures = ["" if comparison.ratio is None else text.change(comparison.ratio)]
+    figures += [f"({span})"] if (span := overview.change_span(comparison)) else []
+    lines = [" ".join([f"{comparison.metric}: {verdict}", *figures]).strip(), comparison.message]
+    if comparison.differences:
+        lines.append(f"differs: {describe_changes(comparison.differences)}")
+    account = "\n".join(filter(None, lines))
+    tag = _BY_EXIT.get(EXITS[comparison.verdict], "error")
+    if tag := "skipped" if comparison.verdict == "not_compared" else tag:
+        _problem(case, tag, verdict, account)
+    else:
+        SubElement(case, "system-out").text = text.printable(account)
+    return case
+
+
+def _problem(case: Element, tag: str, kind: str, message: str) -> None:
+    message = text.printable(message)
+    problem = SubElement(case, tag, message=message.partition("\n")[0])
+    problem.text = message
+    if tag != "skipped":
+        problem.set("type", kind)
+
+
+FORMAT = ReportFormat(name="junit", description="JUnit XML", suffix=".xml", render=render)

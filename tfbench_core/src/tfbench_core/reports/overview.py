@@ -1,0 +1,138 @@
+"""Where each scenario stands now, worst news first: the content of the reports that people read."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfbench_core.analysis.compare import Comparison
+from tfbench_core.reports import text
+from tfbench_core.reports.series import Score, Series, group, scaling, scores
+from tfbench_core.reports.trend import Trend, follow, main_metric
+from tfbench_core.results import display
+from tfbench_core.results.schema import Result
+
+# Each kind of news with its tone, worst first.
+TONES = {
+    "failed": "bad",
+    "slower": "bad",
+    "gate failed": "bad",
+    "missing": "bad",
+    "refused": "bad",
+    "skipped": "doubt",
+    "trending down": "doubt",
+    "inconclusive": "doubt",
+    "not compared": "doubt",
+    "faster": "good",
+    "no slower": "good",
+    "ok": "good",
+}
+_ORDER = {news: place for place, news in enumerate(TONES)}
+_BY_STATUS = {"ok": "ok", "gate_failed": "gate failed", "skipped": "skipped"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A series, its comparison with the baseline, or both."""
+
+    label: str
+    news: str
+    series: Series | None = None
+    metric: str | None = None
+    score: Score | None = None
+    trend: Trend | None = None
+    comparison: Comparison | None = None
+
+    @property
+    def tone(self) -> str:
+        return TONES[self.news]
+
+    @property
+    def outcome(self) -> str:
+        """The news, but for a failure its kind."""
+        return self.series.newest.status if self.series and self.news == "failed" else self.news
+
+    @property
+    def scaling(self) -> str:
+        subject = self.series.newest if self.series else self.comparison
+        return scaling(subject) if subject else ""
+
+    @property
+    def ratio(self) -> float | None:
+        if self.comparison:
+            return self.comparison.ratio
+        return self.trend.ratio if self.trend else None
+
+
+def rows(
+    results: Sequence[Result],
+    baseline: Sequence[Result],
+    comparisons: Sequence[Comparison],
+    threshold: float,
+) -> list[Row]:
+    pinned = defaultdict(list)
+    for result in baseline:
+        pinned[result.id, scaling(result)].append(result)
+    everything = group(results)
+    counts = Counter(series.newest.id for series in everything)
+    counts.update(comparison.id for comparison in comparisons)
+    # A comparison joins a series only where no other of either could be meant.
+    joined = {each.id: each for each in comparisons if counts[each.id] == 2}
+    found = []
+    for series in everything:
+        newest = series.newest
+        trend = follow(series, pinned[newest.id, scaling(newest)])
+        comparison = joined.pop(newest.id, None)
+        news = _news(newest, trend, comparison, threshold)
+        metric = main_metric(newest)
+        score = scores(newest)[metric] if metric is not None else None
+        found.append(Row(series.label, news, series, metric, score, trend, comparison))
+    shown = {id(row.comparison) for row in found}
+    found += [
+        Row(text.one_line(each.id), verdict(each), comparison=each)
+        for each in comparisons
+        if id(each) not in shown
+    ]
+    return sorted(found, key=lambda row: _rank(row, threshold))
+
+
+def verdict(comparison: Comparison) -> str:
+    """A comparison's verdict as news."""
+    return comparison.verdict.replace("_", " ")
+
+
+def _news(
+    newest: Result, trend: Trend | None, comparison: Comparison | None, threshold: float
+) -> str:
+    own = _BY_STATUS.get(newest.status, "failed")
+    if comparison and newest.measured:
+        return min(own, verdict(comparison), key=_ORDER.__getitem__)
+    if own == "ok" and trend and trend.ratio is not None and trend.ratio < 1 - threshold:
+        return "trending down"
+    return own
+
+
+def _rank(row: Row, threshold: float) -> tuple[int, float]:
+    loss = row.ratio if row.ratio is not None and row.ratio < 1 - threshold else 1
+    return _ORDER[row.news], loss
+
+
+def tally(found: Sequence[Row]) -> dict[str, int]:
+    """How many rows bring each kind of news, worst first."""
+    return dict(Counter(row.news for row in found))
+
+
+def span(score: Score) -> str:
+    """The 95% interval, or "" when there is none."""
+    if score.low is None or score.high is None:
+        return ""
+    if score.unit in ("s", "bytes", "fraction", "FLOP", "FLOP/s"):  # shown in other multiples
+        return " to ".join(display.quantity(end, score.unit) for end in (score.low, score.high))
+    return f"{display.number(score.low)} to {display.number(score.high)}"
+
+
+def change_span(comparison: Comparison) -> str:
+    if comparison.low is None or comparison.high is None:
+        return ""
+    return f"{text.change(comparison.low)} to {text.change(comparison.high)}"

@@ -1,0 +1,30 @@
+"""Text from results, made fit to show. Each format adds the escaping of its own syntax."""
+
+from __future__ import annotations
+
+import re
+
+# Controls, which XML forbids and terminals obey; marks that reorder text; lone surrogates.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """`text` with each control character but the line feed written as Python would escape it."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """`printable` on one line, cut to `limit` characters."""
+    line = printable(text).replace("\n", r"\n")
+    return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def change(ratio: float) -> str:
+    """A ratio as a signed percentage."""
+    return f"{ratio - 1:+z,.1%}"
