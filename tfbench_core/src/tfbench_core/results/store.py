@@ -55,12 +55,8 @@ def slug(text: str) -> str:
 def read_file(path: Path) -> list[Result]:
     """Read a `result.json`, or the array that `run --json` prints."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(_TOO_LARGE)
-        with path.open("rb") as file:
-            content = file.read(path.stat().st_size or MAX_BYTES)  # a pipe has no size
         # Given bytes, `json` tells UTF-8, UTF-16 and their byte-order marks apart.
-        data = json.loads(content, parse_constant=_refuse_number, parse_float=_finite_float)
+        data = json.loads(_content(path), parse_constant=_refuse_number, parse_float=_finite_float)
         if _too_deep(data):
             raise RecursionError
         if data == []:
@@ -77,7 +73,14 @@ def read_file(path: Path) -> list[Result]:
     raise UsageError(f"Cannot read {path}: {problem}.")
 
 
-_TOO_LARGE = f"it is larger than the limit of {MAX_BYTES // 2**20} MiB"
+def _content(path: Path) -> bytes:
+    size = path.stat().st_size
+    if size <= MAX_BYTES:
+        with path.open("rb") as file:
+            content = file.read(size if path.is_file() else MAX_BYTES + 1)  # a pipe has no size
+        if len(content) <= MAX_BYTES:
+            return content
+    raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
 
 
 def _refuse_number(text: str) -> float:
@@ -109,11 +112,16 @@ def _convert(data: Any) -> Result:
         )
     try:
         result = msgspec.convert(data, Result)
-    except msgspec.ValidationError as error:
+        _fingerprint(result)  # fails on half a surrogate pair, which no output could print
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise ValueError(f"it is not a whole tfbench result ({error})") from None
     if any(len(pair) != 2 for pair in (*result.scaled.values(), *result.bounds.values())):
         raise ValueError("it is not a whole tfbench result (`scaled` and `bounds` hold pairs)")
     return result
+
+
+def _fingerprint(result: Result) -> int:
+    return hash(msgspec.json.encode(result, order="sorted"))
 
 
 @dataclass
@@ -135,7 +143,7 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
             loaded.results += read_file(path)
             continue
         before = len(loaded.results)
-        for file in _candidates(path):
+        for file in _candidates(path, loaded.problems):
             try:
                 loaded.results += read_file(file)
             except UsageError as error:
@@ -143,15 +151,25 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
         if len(loaded.results) == before:
             advice = f"No results in {path}. Give a folder that `tfbench run --output` wrote."
             raise UsageError("\n".join([*loaded.problems, advice]))
-    unique = {hash(msgspec.json.encode(each)): each for each in loaded.results}
+    unique = {_fingerprint(each): each for each in loaded.results}
     loaded.results = sorted(unique.values(), key=lambda result: result.started)
     return loaded
 
 
-def _candidates(root: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(root):
+def _candidates(root: Path, problems: list[str]) -> Iterator[Path]:
+    def complain(error: OSError) -> None:
+        problems.append(f"Cannot read {error.filename}: {error.strerror}.")
+
+    seen = set()
+    for folder, subfolders, names in os.walk(root, onerror=complain, followlinks=True):
+        status = os.stat(folder)
+        if (status.st_dev, status.st_ino) in seen:  # links may form a loop
+            subfolders.clear()
+            continue
+        seen.add((status.st_dev, status.st_ino))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if RUN_FILE in names:  # a run's own folder, where all else is logs and checkpoints
+        # In a run's own folder all else is logs and checkpoints. Elsewhere, a run.json is a user's.
+        if RUN_FILE in names and (RESULT_FILE in names or "trial-1" in subfolders):
             subfolders.clear()
             names = [name for name in names if name == RESULT_FILE]
         files = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".json"))

@@ -13,7 +13,7 @@ from tfbench_core.analysis.statistics import ALPHA
 from tfbench_core.results.schema import HEADLINE
 from tfbench_core.running.job import Job
 from tfbench_core.running.runner import finishing
-from tfbench_core.settings.kinds import spell
+from tfbench_core.settings import kinds
 
 _LENGTH = ("steps", "warmup_steps", "log_steps")
 
@@ -67,10 +67,11 @@ def refusal(a: Job, b: Job) -> str | None:
     """Why these jobs cannot be compared, as far as is known. Ask before the first trial too."""
     old, new = a.result, b.result
     same = differences.without_effect(old, new)
-    if lost := {key: value for key, value in same.items() if key in {**old.scaled, **new.scaled}}:
+    given_but_scaled = {*a.plan.overridden, *b.plan.overridden} & {*old.scaled, *new.scaled}
+    if lost := {key: value for key, value in same.items() if key in given_but_scaled}:
         needs = "; ".join(dict.fromkeys([*a.plan.needs, *b.plan.needs]))
         return (
-            f"Both sides run with {spell(lost)} here, because the difference was scaled away"
+            f"Both sides run with {kinds.spell(lost)} here, because the difference was scaled away"
             f"{f' ({needs})' if needs else ''}. Compare it where it can take effect."
         )
     return differences.scale_conflict(old, new, _excused(a, b))
@@ -79,6 +80,7 @@ def refusal(a: Job, b: Job) -> str | None:
 def _excused(a: Job, b: Job) -> set[str]:
     """A value given to one side is the point of the comparison, even if the other's is scaled."""
     given = set(a.plan.overridden) ^ set(b.plan.overridden)
+    given.update(kinds.differences(a.result.requested, b.result.requested))
     if a.plan.scenario.steps_per_call != b.plan.scenario.steps_per_call:
         given.update(_LENGTH)  # a smoke run is made long enough for a few calls
     return given

@@ -1,0 +1,82 @@
+"""What `compare` and `ab` share: their options, and comparisons as a table."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+from rich.text import Text
+
+from tfbench_core import exits
+from tfbench_core.analysis.compare import EXITS, THRESHOLD, Comparison, exit_code
+from tfbench_core.cli import output
+from tfbench_core.cli.options import FRACTION
+from tfbench_core.results import display
+from tfbench_core.results.schema import HEADLINE
+from tfbench_core.settings.kinds import describe_changes
+
+metric_option = click.option(
+    "--metric",
+    default=HEADLINE,
+    show_default=True,
+    metavar="NAME",
+    help="What to judge, such as step_time_p50 or peak_host_memory.",
+)
+threshold_option = click.option(
+    "--threshold",
+    type=FRACTION,
+    default=THRESHOLD,
+    help=f"The smallest change that matters.  [default: {THRESHOLD:.0%}]",
+)
+
+_STYLES = {exits.FINE: "green", exits.INCONCLUSIVE: "yellow"}
+
+
+def conclude(
+    rows: Sequence[Comparison], *, as_json: bool, sides: tuple[str, str] = ("base", "new")
+) -> NoReturn:
+    """Print the comparisons and exit with their code."""
+    if as_json:
+        output.print_json(rows)
+    else:
+        _print(rows, sides)
+    for row in rows:
+        if row.verdict == "refused":
+            output.note(f"Error: {row.id}: {row.message}")
+    sys.exit(exit_code(rows))
+
+
+def ratio_text(row: Comparison) -> tuple[str, str]:
+    """The ratio and its interval, each "" when there is none."""
+    ratio = "" if row.ratio is None else f"{row.ratio:.3f}"
+    return ratio, "" if row.low is None else f"{row.low:.3f} to {row.high:.3f}"
+
+
+def _print(rows: Sequence[Comparison], sides: tuple[str, str]) -> None:
+    headers = ("scenario", *sides, "trials", "ratio", "95% interval", "verdict")
+    output.print_table(headers, map(_cells, rows), right=[*sides, "trials", "ratio"])
+    output.say(f"\nMetric: {rows[0].metric}. A ratio above 1 means that {sides[1]} is better.")
+    # What a whole suite shares, such as its commit, is said once.
+    matched = [row.differences for row in rows if row.base_trials] or [{}]
+    common = {k: v for k, v in matched[0].items() if all(each.get(k) == v for each in matched)}
+    if common:
+        output.say(f"Differences: {describe_changes(common)}")
+    for row in rows:
+        own = {key: pair for key, pair in row.differences.items() if key not in common}
+        lines = [
+            row.verdict != "refused" and row.message,
+            own and f"Differences: {describe_changes(own)}",
+            row.scaled and f"Scaled down: {describe_changes(row.scaled)}",
+        ]
+        for line in filter(None, lines):
+            output.say(f"{row.id}: {line}")
+
+
+def _cells(row: Comparison) -> list[str | Text]:
+    values = ["" if v is None else display.quantity(v, row.unit) for v in (row.base, row.new)]
+    trials = "" if row.ratio is None else f"{row.base_trials}+{row.new_trials}"
+    label = f"{row.verdict} (scaled)" if row.scaled and row.ratio else row.verdict
+    style = "" if row.verdict == "not_compared" else _STYLES.get(EXITS[row.verdict], "red")
+    return [row.id, *values, trials, *ratio_text(row), Text(label, style)]
