@@ -57,6 +57,39 @@ def sample(folder: Path, train: int, validation: int, classes: int, as_json: boo
     _summarise(folder, splits, classes, as_json)
 
 
+@command.command()
+@click.argument("source", metavar="FOLDER", callback=_local)
+@click.argument("folder", metavar="DIR", callback=_local)
+@click.option(
+    "--holdout",
+    type=FRACTION,
+    help="Share of the images kept for validation, if FOLDER has no val/.  [default: 10%]",
+)
+@json_option
+def convert(source: Path, folder: Path, holdout: float | None, as_json: bool) -> None:
+    """Write the images in FOLDER as records in DIR.
+
+    FOLDER holds a folder per class, with or without train/ and val/ above them.
+    """
+    from tfbench_core.records import convert, photos, writer
+
+    writer.check_destination(folder)
+    skipped: list[dict[str, str]] = []
+
+    def skip(path: str, reason: str) -> None:
+        skipped.append({"path": photos.printable(path), "reason": reason})
+        output.warn(f"Skipped {photos.printable(path)}: {reason}.")
+
+    found = photos.scan(source, skip)
+    with _progress(len(found.photos)) as advance:
+        splits, notes = convert.write(found, folder, holdout=holdout, skip=skip, advance=advance)
+    for note in notes:
+        output.note(note)
+    if skipped:
+        output.note(f"Skipped in all: {len(skipped):,}, each named above.")
+    _summarise(folder, splits, len(found.classes), as_json, skipped=skipped, notes=notes)
+
+
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[], None]]:
     """A bar on a terminal, and a line now and then elsewhere."""

@@ -1,1 +1,1 @@
-"""ImageNet-format TFRecords on disk: where they lie and how they are written, with no TensorFlow."""
+"""ImageNet-format TFRecords: where they lie and how they are written, with no TensorFlow."""

@@ -12,7 +12,6 @@ from tfbench_core.errors import BenchmarkError
 
 TRAIN, VALIDATION = "train", "validation"
 MANIFEST = "tfbench-manifest.json"
-TFDS_INFO = "dataset_info.json"
 HOW_TO_GET = (
     "Point --data-dir at ImageNet TFRecords, or make some with `tfbench data convert PHOTOS DIR` "
     "or `tfbench data sample DIR`."

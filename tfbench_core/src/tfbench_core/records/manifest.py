@@ -1,49 +1,64 @@
-"""What a dataset says about its own shards, so that nobody has to count their records."""
+"""What a dataset says about its own shards, so that nobody has to count their records.
+
+A worker reads these, and its Python may have no package but TensorFlow's own.
+"""
 
 from __future__ import annotations
 
-import msgspec
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tfbench_core.records import layout
 
 
-class Shard(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Shard:
     examples: int
     bytes: int | None = None
 
 
-class Manifest(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Manifest:
     """`shards` is keyed by file name. The class at index i has the label i + 1."""
 
-    shards: dict[str, Shard]
-    classes: list[str] = []
-
-
-class _TfdsSplit(msgspec.Struct, rename="camel"):
-    name: str
-    shard_lengths: list[int] = []
-
-
-class _TfdsInfo(msgspec.Struct):
-    name: str
-    splits: list[_TfdsSplit] = []
+    shards: Mapping[str, Shard]
+    classes: Sequence[str] = ()
 
 
 def encode(manifest: Manifest) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
+    return json.dumps(asdict(manifest), indent=1, ensure_ascii=False).encode() + b"\n"
 
 
-def decode(content: bytes) -> Manifest:
-    """Raises ValueError for anything else."""
-    return msgspec.json.decode(content, type=Manifest)
+def _ours(stated: Any) -> Manifest:
+    shards = {
+        name: Shard(int(shard["examples"]), int(shard["bytes"]))
+        for name, shard in stated["shards"].items()
+    }
+    return Manifest(shards, list(stated["classes"]))
 
 
-def decode_tfds(content: bytes) -> Manifest:
-    """The same facts from TFDS's dataset_info.json, which writes its numbers as strings."""
-    info = msgspec.json.decode(content, type=_TfdsInfo, strict=False)
+def _tfds(stated: Any) -> Manifest:
     shards = {}
-    for split in info.splits:
-        total = len(split.shard_lengths)
-        for index, examples in enumerate(split.shard_lengths):
-            shards[f"{info.name}-{split.name}.tfrecord-{index:05d}-of-{total:05d}"] = Shard(
-                examples
-            )
+    for split in stated["splits"]:
+        lengths = split["shardLengths"]
+        for index, examples in enumerate(lengths):
+            name = layout.shard_name(f"{split['name']}.tfrecord", index, len(lengths))
+            shards[f"{stated['name']}-{name}"] = Shard(int(examples))
     return Manifest(shards)
+
+
+_READERS: dict[str, Callable[[Any], Manifest]] = {
+    layout.MANIFEST: _ours,
+    "dataset_info.json": _tfds,
+}
+FILE_NAMES = tuple(_READERS)
+
+
+def decode(file_name: str, content: bytes) -> Manifest:
+    """Read one of FILE_NAMES, or raise ValueError."""
+    try:
+        return _READERS[file_name](json.loads(content))
+    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError):
+        raise ValueError("it does not list the shards") from None

@@ -56,7 +56,7 @@ class Writer:
             layout.CLASSIC.image: image.content,
             layout.CLASSIC.label: class_index + layout.CLASSIC.first_label,
             "image/class/text": self._classes[class_index].encode(),
-            "image/filename": os.fsencode(filename),
+            "image/filename": filename.encode(),
             "image/format": b"JPEG",
             "image/height": image.height,
             "image/width": image.width,

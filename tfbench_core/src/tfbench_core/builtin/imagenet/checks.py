@@ -12,11 +12,12 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfbench_core.errors import BenchmarkError
-from tfbench_core.records import encoding, layout
+from tfbench_core.records import layout
 from tfbench_core.records.layout import Schema
 
 REPLACE = "Copy or convert it again, or remove it."
-_FRAME_BYTES = 16
+_HEADER_BYTES = 12  # the length and its checksum
+_FRAME_BYTES = 16  # and the record's checksum, which follows it
 _FIRST_TAIL_BYTES = 256 << 10
 _LARGEST_RECORD_BYTES = 64 << 20
 _RECORDS_AT_ONCE = 64
@@ -50,11 +51,9 @@ def _ending(tail: bytes) -> bytes | None:
     if room < 0:
         return None
     lengths = np.ndarray((room + 1,), "<i8", tail, strides=(1,))
-    for start in np.flatnonzero(lengths == np.arange(room, -1, -1)):
-        record = tail[start + 12 : -4]
-        if encoding.frame(record) == tail[start:]:
-            return record
-    return None
+    # Zeros, as an unfinished download leaves them, would pass for a record of no length.
+    starts = np.flatnonzero((lengths == np.arange(room, -1, -1)) & (lengths > 0))
+    return tail[starts[0] + _HEADER_BYTES : _HEADER_BYTES - _FRAME_BYTES] if starts.size else None
 
 
 def schema_of(path: str, record: bytes, classes: int) -> Schema:
@@ -98,7 +97,7 @@ def read_through(
                 parsed = tf.io.parse_example(records, features(schema))
             except tf.errors.InvalidArgumentError as error:
                 raise BenchmarkError(
-                    f"{path} has a record of another schema: {_cause(error)} {REPLACE}"
+                    f"{path} has a record of another schema: {cause(error)} {REPLACE}"
                 ) from error
             _require_labels(path, parsed[schema.label].numpy(), schema, classes)
             if decode:
@@ -133,13 +132,11 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except tf.errors.DataLossError as error:
-        raise BenchmarkError(
-            f"{path} is truncated or corrupt: {_cause(error)} {REPLACE}"
-        ) from error
+        raise BenchmarkError(f"{path} is truncated or corrupt: {cause(error)} {REPLACE}") from error
     except tf.errors.OpError as error:
-        raise BenchmarkError(f"Cannot read {path}: {_cause(error)}") from error
+        raise BenchmarkError(f"Cannot read {path}: {cause(error)}") from error
 
 
-def _cause(error: Any) -> str:
+def cause(error: Any) -> str:
     text = re.sub(r"\{\{[^}]*\}\}|\[Op:.*|\[\[.*", "", error.message, flags=re.DOTALL)
     return " ".join(text.split()).rstrip(".")[:300] + "."

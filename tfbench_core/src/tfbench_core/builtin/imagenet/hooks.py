@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from tfbench_core import DataSource, Scenario, hookimpl
@@ -31,15 +30,3 @@ def make_dataset(scenario: Scenario, context: Session, split: str) -> Any:
     from tfbench_core.builtin.imagenet import pipeline
 
     return pipeline.make(context, split)
-
-
-@hookimpl(wrapper=True)
-def run_workload(context: Session) -> Generator[None, Any, Any]:
-    """TensorFlow does not say which file a bad record came from, so find out."""
-    try:
-        return (yield)
-    except Exception as error:
-        from tfbench_core.builtin.imagenet import pipeline
-
-        pipeline.blame(context, error)
-        raise

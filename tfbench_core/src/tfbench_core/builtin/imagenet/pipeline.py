@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,32 +14,32 @@ from tfbench_core.errors import BenchmarkError
 from tfbench_core.records import layout
 from tfbench_core.worker.session import Session
 
+BAD_LABEL = "A label is out of range"
 _OPEN_SHARDS = 10
 _REMOTE_BUFFER_BYTES = 8 << 20
 _RECIPE_SHUFFLE = 10_000
 _TIMING_SHUFFLE = 1_024  # a step takes no longer for it, and it needs a tenth of the memory
 _EVEN_ENOUGH = 0.9
-_BLAME_SECONDS = 600
 _SPLITS = {"train": layout.TRAIN, "eval": layout.VALIDATION}
 
 
 @dataclass
-class _Input:
+class Input:
     """What one run has learnt about its model and its data."""
 
     wanted: target.Target
     splits: dict[str, Shards] = field(default_factory=dict)
 
 
-_INPUTS: WeakKeyDictionary[Session, _Input] = WeakKeyDictionary()
+INPUTS: WeakKeyDictionary[Session, Input] = WeakKeyDictionary()
 
 
 def make(session: Session, split: str) -> Any:
     scenario = session.scenario
     spec = session.unprepared_spec()
-    if session not in _INPUTS:
-        _INPUTS[session] = _Input(target.of(spec, scenario.image_size))
-    wanted, shards = _INPUTS[session].wanted, _shards(session, split)
+    if session not in INPUTS:
+        INPUTS[session] = Input(target.of(spec, scenario.image_size))
+    wanted, shards = INPUTS[session].wanted, _shards(session, split)
     if split == "train" and scenario.mode == "train_and_eval":
         _shards(session, "eval")  # better to fail now than after an epoch
 
@@ -66,7 +65,7 @@ def make(session: Session, split: str) -> Any:
     def with_labels(images: Any, stored: Any) -> Any:
         labels = stored - shards.schema.first_label
         valid = tf.reduce_all((labels >= 0) & (labels < wanted.classes))
-        problem = f"A label is out of range for the model's {wanted.classes} classes."
+        problem = f"{BAD_LABEL} for the model's {wanted.classes} classes."
         with tf.control_dependencies([tf.debugging.Assert(valid, [problem])]):
             labels = tf.cast(labels, tf.int32)
         return images, tf.one_hot(labels, wanted.classes) if wanted.one_hot else labels
@@ -81,7 +80,7 @@ def make(session: Session, split: str) -> Any:
 
 
 def _shards(session: Session, split: str) -> Shards:
-    known, scenario = _INPUTS[session], session.scenario
+    known, scenario = INPUTS[session], session.scenario
     if split not in known.splits:
         assert session.data_path is not None
         shards = known.splits[split] = survey(
@@ -131,34 +130,3 @@ def _records(session: Session, shards: Shards, *, shuffled: bool) -> Any:
         deterministic=True,
     )
     return records if by_file else session.shard(records)
-
-
-def blame(session: Session, error: Exception) -> None:
-    """If a shard caused `error`, raise a BenchmarkError that names it.
-
-    Searching afterwards keeps file names out of the timed pipeline.
-    """
-    known = _INPUTS.get(session)
-    corrupt = isinstance(error, tf.errors.DataLossError)
-    refused = isinstance(error, tf.errors.InvalidArgumentError) and "Iterator" in str(error)
-    if known is None or not (corrupt or refused):
-        return
-
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def decode(images: Any) -> Any:
-        return tf.map_fn(lambda jpeg: tf.size(_decode_whole(jpeg)), images, tf.int32)
-
-    deadline = time.monotonic() + _BLAME_SECONDS
-    for shards in known.splits.values():
-        for path in shards.paths:
-            if time.monotonic() > deadline:
-                return
-            checks.read_through(
-                path, shards.schema, known.wanted.classes, None if corrupt else decode
-            )
-
-
-def _decode_whole(jpeg: Any) -> Any:
-    """Unlike `decode_jpeg`, this refuses a PNG, as the pipeline does."""
-    window = tf.concat([[0, 0], tf.image.extract_jpeg_shape(jpeg)[:2]], 0)
-    return tf.io.decode_and_crop_jpeg(jpeg, window, channels=3)

@@ -101,14 +101,11 @@ def _check_names(folder: str, split: str, paths: list[str], warn: Callable[[str]
 
 
 def _manifest(folder: str, warn: Callable[[str], None]) -> manifest.Manifest:
-    for name, decode in (
-        (layout.MANIFEST, manifest.decode),
-        (layout.TFDS_INFO, manifest.decode_tfds),
-    ):
+    for name in manifest.FILE_NAMES:
         path = posixpath.join(folder, name)
         try:
             with tf.io.gfile.GFile(path, "rb") as file:
-                return decode(file.read())
+                return manifest.decode(name, file.read())
         except tf.errors.NotFoundError:
             continue
         except (ValueError, tf.errors.OpError) as error:
