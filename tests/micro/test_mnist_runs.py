@@ -96,24 +96,31 @@ def test_loops_and_switches_learn_the_same(run, no_dropout):
         assert error < 0.01 * np.abs(untrained - expected).mean(), (selector, settings)
 
 
-def test_replicas_share_the_short_last_batch(run):
-    ran = run(TAPE, devices=2, batch_size=8, train_examples=33)
+@pytest.mark.parametrize(("examples", "steps"), [(33, 2), (35, 3)])
+def test_replicas_share_the_short_last_batch(run, tf, monkeypatch, examples, steps):
+    from tfbench_micro.mnist.loops import Step
+
+    seen = []
+
+    def note(self, x, y):
+        seen.append(len(y))
+        return tf.constant(0.0), None
+
+    monkeypatch.setattr(Step, "__call__", note)
+    ran = run(TAPE, devices=2, batch_size=8, train_examples=examples, eager=True, warmup_steps=0)
     (window,) = ran.measurement["trial"]["windows"]
-    assert (window["steps"], window["examples"], updates(ran)) == (3, 33, 6)
+    assert seen == [8, 8, 8, 8, 1, 1][: 2 * steps]
+    assert (window["steps"], window["examples"]) == (steps, sum(seen))
 
 
+@pytest.mark.parametrize("selector", [TAPE, FIT])
 @pytest.mark.parametrize(
-    ("selector", "devices"),
-    [
-        (TAPE, 1),
-        (FIT, 2),
-        pytest.param(TAPE, 2, marks=pytest.mark.slow),
-        pytest.param(FIT, 1, marks=pytest.mark.slow),
-    ],
+    ("xla", "devices"),
+    [(False, 1), *(pytest.param(True, devices, marks=pytest.mark.slow) for devices in (1, 2))],
 )
-def test_xla_and_pruning_act(run, selector, devices):
-    ran = run(selector, profile=True, xla=True, devices=devices, train_examples=32, **PRUNING)
-    assert ran_xla(ran.session.output_dir)
+def test_xla_and_pruning_act(run, selector, xla, devices):
+    ran = run(selector, profile=True, xla=xla, devices=devices, train_examples=32, **PRUNING)
+    assert ran_xla(ran.session.output_dir) == xla
     kernels = [weight.numpy() for weight in ran.model.weights if weight.name == "kernel"]
     assert [np.mean(kernel == 0) for kernel in kernels] == pytest.approx([0.75] * 3, abs=0.01)
 

@@ -16,22 +16,28 @@ _NOT_SECONDS = {"exp_per_sec": ("examples/s", "higher")}
 
 
 class Epochs:
-    """The training data in global batches, over and over. Each window begins a new epoch."""
+    """The training data for all replicas, over and over. Each window begins a new epoch."""
 
     def __init__(self, scenario: Scenario, context: Context) -> None:
         epoch, size = context.dataset(), context.global_batch_size
-        endless = epoch.cardinality() == tf.data.INFINITE_CARDINALITY
-        if size != context.batch_size:
-            epoch = epoch.rebatch(size, drop_remainder=scenario.xla or bool(endless))
-        if endless:
-            epoch = epoch.take(max(1, model.epoch_examples(scenario) // size))
-        self._sizes = [len(labels) for _, labels in epoch]
-        if not self._sizes:
+        replicas = context.strategy.num_replicas_in_sync
+        if epoch.cardinality() == tf.data.INFINITE_CARDINALITY:
+            epoch = epoch.take(max(1, model.epoch_examples(scenario) // size) * replicas)
+        whole, rest = divmod(sum(len(labels) for _, labels in epoch), size)
+        shares = [context.batch_size] * whole
+        # A convolution fails on an empty batch, so the replicas take equal shares of the rest.
+        if rest >= replicas and not scenario.xla:
+            shares.append(rest // replicas)
+            if replicas > 1:
+                epoch = epoch.rebatch([share for share in shares for _ in range(replicas)])
+        if not shares:
             raise BenchmarkError(
                 f"The data does not fill one batch of {size}. Lower batch_size, or use more data."
             )
-        self.steps = len(self._sizes)
-        self.batches = context.strategy.experimental_distribute_dataset(epoch.repeat())
+        self._sizes = [share * replicas for share in shares]
+        self.steps = len(shares)
+        endless = epoch.take(self.steps * replicas).repeat()
+        self.batches = context.strategy.distribute_datasets_from_function(lambda _: endless)
 
     def examples(self, steps: int) -> int:
         whole, rest = divmod(steps, self.steps)
