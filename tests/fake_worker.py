@@ -32,8 +32,8 @@ def hang():
     sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
     children = [subprocess.Popen(sleeper, start_new_session=own) for own in (False, True)]
     pids = [os.getpid(), *(child.pid for child in children)]
-    (folder / "pids.partial").write_text(json.dumps(pids))
-    (folder / "pids.partial").rename(folder / f"pids-{index}")
+    (folder / f"partial-{index}").write_text(json.dumps(pids))
+    (folder / f"partial-{index}").rename(folder / f"pids-{index}")
     time.sleep(120)
 
 
@@ -79,6 +79,9 @@ elif act in ("flood", "flood_and_die"):
         sys.stdout.buffer.write(b"\xff\xfe\x00noise" * 2**17)
     if act == "flood_and_die":
         sys.exit(1)
+elif act == "wait_for_go":
+    for _ in range(1200):
+        time.sleep(0 if Path("go").exists() else 0.05)
 elif act == "slow":
     time.sleep(2)
 elif act == "drop_xla":

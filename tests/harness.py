@@ -6,7 +6,10 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -109,6 +112,20 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return found
+
+
+def hung_pids(tfbench):
+    """The fake worker that acts `hang`, with its two children, as soon as they exist."""
+    files = wait_for(lambda: list(tfbench.folder.glob("tfbench-results/*/trial-*/pids-*")))
+    return [pid for file in files for pid in json.loads(file.read_text())]
+
+
+def all_gone(pids):
+    def alive(pid):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+    return wait_for(lambda: not any(map(alive, pids)), 20)
 
 
 def value(result, metric):

@@ -203,7 +203,8 @@ def _find_data(
     if path is not None:
         return str(path), None
     need = f"needs {name} data, found none{f' in {data_dir}' if data_dir else ''}"
-    if source.synthetic_fallback and "data" not in fitted.overridden:
+    only_timed = fitted.scenario.workload != "accuracy"
+    if source.synthetic_fallback and only_timed and "data" not in fitted.overridden:
         fitted.lack(need, data="synthetic", cache=False)
         return None, None
     return None, f"{need}. {source.how_to_get}"

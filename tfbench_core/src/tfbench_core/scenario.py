@@ -153,7 +153,8 @@ class DataSource:
 
     `find` gets the data folder (or None) and returns the dataset's path, or None when it is not
     there. It must be quick and must not import TensorFlow. `how_to_get` is the sentence shown
-    when it is missing. With `synthetic_fallback`, a run then goes on, scaled, on synthetic data.
+    when it is missing. With `synthetic_fallback`, a throughput run then goes on, scaled, on
+    synthetic data.
     """
 
     name: str

@@ -91,8 +91,8 @@ def _so_far(a: Job, b: Job, metric: str, threshold: float, alpha: float) -> Comp
         changes = differences.between(a.result, b.result)
         return Comparison(b.plan.id, metric, verdict="refused", differences=changes, message=cause)
     row = compare_pairs(
-        a._final(),
-        b._final(),
+        a.so_far(),
+        b.so_far(),
         metric=metric,
         threshold=threshold,
         alpha=alpha,

@@ -132,14 +132,14 @@ class Job:
             self._absorb(watch.outcome, number)
             self._observer.trial_ended()
         if not self.failed:
-            self._save(self._final() if number == self.plan.options.trials else self._unfinished())
+            self._save(self.so_far() if number == self.plan.options.trials else self._unfinished())
         return not self.failed
 
     def finish(self, *, interrupted: bool = False) -> Result:
         """Save the final result, show it to the plugins, and give up the folder."""
         self.open()
         if interrupted or not self._reused:
-            self.result = self._unfinished() if interrupted and not self.failed else self._final()
+            self.result = self._unfinished() if interrupted and not self.failed else self.so_far()
             self._save(self.result)
             for warning in self._plugins.report(self.result) if self.is_chief else ():
                 self._observer.warning(self._redact(warning))
@@ -154,6 +154,7 @@ class Job:
         found = environment.capture(plan.options.env, code)
         used = {ref.name for ref in (plan.entry.owner, plan.data_owner, *plan.named) if ref}
         found["plugins"] = {p.name: p.version for p in self._plugins.working() if p.name in used}
+        found["code_digest"] = (plan.entry.owner.arguments or {}).get("digest", "")[:12] or None
         found["data_path"] = plan.data_path if plan.data_owner else None
         return Result(
             id=plan.id,
@@ -199,7 +200,8 @@ class Job:
         message = f"Stopped after {done} finished trial(s). Add --resume to run what is missing."
         return replace(self.result, status="interrupted", message=message, metrics={})
 
-    def _final(self) -> Result:
+    def so_far(self) -> Result:
+        """The result as it would be if no more trials ran."""
         result = self.result
         if self._failure:
             return replace(result, status=self._failure[0], message=self._failure[1], metrics={})

@@ -97,15 +97,18 @@ def _implied(scenario: Scenario, given: Mapping[str, Any]) -> dict[str, Any]:
     return implied
 
 
+def _needed_strategy(current: str, given: Mapping[str, Any]) -> str:
+    if given.get("workers", 1) > 1:
+        return "multi_worker_mirrored"
+    if given.get("device") == "tpu":
+        return "tpu"
+    leaves_tpu = current == "tpu" and "device" in given
+    outgrows_one = current in ("off", "one_device") and given.get("devices", 1) > 1
+    return "mirrored" if leaves_tpu or outgrows_one else current
+
+
 def _implied_strategy(scenario: Scenario, given: Mapping[str, Any]) -> dict[str, Any]:
-    strategy = given.get("strategy", scenario.strategy)
-    if "strategy" not in given:
-        if given.get("workers", 1) > 1:
-            strategy = "multi_worker_mirrored"
-        elif given.get("device") == "tpu":
-            strategy = "tpu"
-        elif (strategy == "tpu" and "device" in given) or (given.get("devices", 1) > 1 and strategy in ("off", "one_device")):
-            strategy = "mirrored"
+    strategy = given.get("strategy") or _needed_strategy(scenario.strategy, given)
     if strategy == scenario.strategy:
         return {}
     implied: dict[str, Any] = {"strategy": strategy, "all_reduce": None}

@@ -18,7 +18,7 @@ from tfbench_core.plugins import new_manager, register
 from tfbench_core.protocol import PluginRef, Request
 from tfbench_core.worker import strategies
 
-DEFAULTS = ("workloads", "pruning")
+DEFAULTS = ("workloads", "pruning", "imagenet.blame")
 
 
 class Hooks:

@@ -51,13 +51,13 @@ def _choose_devices(scenario: Scenario) -> None:
 
 
 def environment(scenario: Scenario) -> dict[str, Any]:
+    """Runs no operation, so that the user's code can still configure TensorFlow afterwards."""
     build = tf.sysconfig.get_build_info()
     on_gpu = scenario.device == "gpu"
     names = [
         tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
         for gpu in tf.config.get_visible_devices("GPU")
     ]
-    kind = scenario.device.upper()
     return {
         "python": platform.python_version(),
         "tensorflow": tf.__version__,
@@ -66,8 +66,7 @@ def environment(scenario: Scenario) -> dict[str, Any]:
         "numpy": numpy.__version__,
         "cuda": build.get("cuda_version") if on_gpu else None,
         "cudnn": build.get("cudnn_version") if on_gpu else None,
-        "devices": names
-        or [f"{kind}:{i}" for i in range(len(tf.config.list_logical_devices(kind)))],
+        "devices": names or [f"{scenario.device.upper()}:{i}" for i in range(scenario.devices)],
         "tf32": on_gpu and tf.config.experimental.tensor_float_32_execution_enabled(),
         "onednn": private.onednn_enabled(),
         **_threads(),

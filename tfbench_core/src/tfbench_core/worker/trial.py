@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfbench_core.errors import BenchmarkError
 from tfbench_core.protocol import EventWriter, Measurement, Request
 from tfbench_core.results.schema import Trial
-from tfbench_core.worker import models, runtime, switches
+from tfbench_core.worker import insight, models, runtime, switches
 from tfbench_core.worker.hooks import Hooks
 from tfbench_core.worker.phases import Phases
 from tfbench_core.worker.session import Session
@@ -32,6 +32,7 @@ def run(request: Request, events: EventWriter, phases: Phases) -> None:
         measurement = _measurement(session)
         if request.profile:
             _profile(session)
+        measurement = insight.add_to(session, measurement)
     session.sum_over_workers(0)
     events.emit("done", measurement=asdict(measurement))
     if session.workers > 1:

@@ -1,0 +1,41 @@
+"""Each distinct combination of switches in the catalogue, as scaled here, trains a tiny model."""
+
+import numpy as np
+import pytest
+
+from tfbench_core.catalog import Catalog
+from tfbench_core.machine import Machine
+from tfbench_core.plan import RunOptions, make_plan
+from tiny import build_model_with_state, make_dataset, ran_xla, weights_of
+
+SWITCHES = ("strategy", "devices", "precision", "loss_scale", "xla", "eager", "execution", "feed")
+
+
+def combinations():
+    catalog, found = Catalog(), {}
+    for entry in catalog.entries:
+        s = make_plan(catalog, entry, RunOptions(), Machine()).scenario
+        if s.workload in ("train", "accuracy") and s.strategy != "multi_worker_mirrored":
+            switches = {key: getattr(s, key) for key in SWITCHES}
+            switches |= {"steps_per_call": s.steps_per_call, "pruning": bool(s.pruning)}
+            if s.precision == "fp32" and s.loss_scale:  # what is left of AMP on a CPU
+                switches["precision"] = "amp"
+            found.setdefault(tuple(switches.items()), entry.id)
+    return [pytest.param(dict(switches), id=id) for switches, id in found.items()]
+
+
+@pytest.mark.parametrize("switches", combinations())
+def test_the_combination_trains(trial, switches):
+    pruning = {"end_step": 2, "frequency": 1} if switches["pruning"] else False
+    settings = switches | {"pruning": pruning, "workload": "train", "steps": 8}
+    ran = trial(build_model_with_state, make_dataset, **settings, options={"profile": True})
+
+    assert ran.metrics["exp_per_second"] > 0
+    assert np.isfinite(weights_of(ran)).all()
+    assert np.abs(ran.model.layers[-1].bias.numpy()).max() > 0.01  # it began at zero
+    assert ran.session.strategy.num_replicas_in_sync == switches["devices"]
+    assert ran_xla(ran.session.output_dir) == switches["xla"]
+    dtype = {"fp16": "float16", "bf16": "bfloat16"}.get(switches["precision"], "float32")
+    assert ran.model(np.zeros((1, 6, 6, 1))).dtype.name == dtype
+    assert ("precision" in ran.scaled) == (switches["precision"] == "amp")
+    assert ran.metrics.get("sparsity", 0) == pytest.approx(0.5 * switches["pruning"], abs=0.01)
