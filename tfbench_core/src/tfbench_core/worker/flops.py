@@ -148,6 +148,8 @@ class _Frame:
         if op.type in _CALLS:
             body = self._enter(op, op.get_attr("f"), op.inputs)
             return body._value(body._graph.outputs[tensor.value_index])
+        if op.type in ("Max", "Min") and op.inputs[0].shape.rank == 0:  # as in Keras's RNNs
+            return self._value(op.inputs[0])
         if op.type == "StridedSlice":
             return _axis_length(op)
         value = tf.get_static_value(tensor)

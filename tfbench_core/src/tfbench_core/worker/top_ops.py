@@ -11,7 +11,7 @@ from typing import Any
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 _SHOWN = 10
-_OP_EVENT = re.compile(r"[^:\s]*:(\w+)")
+_OP_EVENT = re.compile(r"(?:[^:\s]*:|EagerLocalExecute: )(\w+)")
 # Their time is that of the ops that they run.
 _CONTAINERS = re.compile(
     r"(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)|_?Xla(Run|Launch)\w*|__\w+"

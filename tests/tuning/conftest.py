@@ -1,0 +1,101 @@
+"""The real commands in this process, on a simulated machine whose clock only trials advance."""
+
+import json
+import math
+import random
+import types
+
+import pytest
+from click.testing import CliRunner
+
+from tfbench_core import Family, Scenario
+from tfbench_core.catalog import Catalog, entries_of
+from tfbench_core.cli.main import program
+from tfbench_core.protocol import Measurement, PluginRef
+from tfbench_core.results.schema import Trial, Window
+from tfbench_core.running import job, tuning
+from tfbench_core.running.trial import Outcome
+
+FAMILY = Family(
+    name="sim",
+    workloads=["own"],
+    scenarios=[
+        Scenario(name="plain"),
+        Scenario(name="gpu", device="gpu", batch_size=128),
+        Scenario(name="own", workload="own", epochs=3),
+        Scenario(name="accuracy", workload="accuracy", epochs=90, top_1_min=0.7),
+    ],
+    stand_in=lambda s: {"batch_size": 8, "seed": int(s.xla)} if s.name == "gpu" else {},
+)
+UNITS = {
+    "exp_per_second": ["examples/s", "higher"],
+    "first_step_time": ["s", "lower"],
+    "peak_host_memory": ["bytes", "lower"],
+}
+
+
+class Simulation:
+    """`step(settings)` gives a step's seconds or a failing status. `ran` lists the settings."""
+
+    def __init__(self):
+        self.step = lambda s: 0.01
+        self.first_step = lambda s: 1.0
+        self.memory = lambda s: 2**28
+        self.in_effect = lambda s: {}
+        self.noise = 0.005
+        self.now = 0.0
+        self.ran = []
+        self._random = random.Random(0)
+
+    def __call__(self, *args, code=0):
+        done = CliRunner().invoke(program, list(map(str, args)), catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return done
+
+    def json(self, *args, code=0):
+        return json.loads(self(*args, "--json", code=code).stdout)
+
+    def trial(self, plan, outcome):
+        s = plan.scenario.settings
+        s["workload"] = "fit" if s["workload"] == "auto" else s["workload"]
+        s["onednn"] = bool(s["onednn"])
+        outcome.settings = s = s | self.in_effect(s)
+        outcome.environment = {"cpu_threads": 4}
+        self.ran.append(s)
+        self.now += 7
+        step = self.step(s)
+        if isinstance(step, str):
+            outcome.status, outcome.message = step, f"acted out: {step}"
+            return
+        step *= self._random.lognormvariate(0, self.noise)
+        steps, first = s["steps"] or 100, self.first_step(s)
+        seconds, most = first + steps * step, (plan.options.timeout or math.inf) - 7
+        self.now += min(seconds, most)
+        if seconds > most:
+            outcome.status, outcome.message = "timeout", "out of time"
+            return
+        timed, batch = steps - (s["warmup_steps"] or 1), s["batch_size"] * s["devices"]
+        metrics = dict(zip(UNITS, (batch / step, first + step, self.memory(s)), strict=True))
+        windows = [Window(timed, timed * step, timed * batch)]
+        trial = Trial(metrics=metrics, windows=windows, warmup_windows=[Window(1, first + step)])
+        outcome.status, outcome.measurement = "ok", Measurement(trial=trial, units=UNITS)
+
+
+@pytest.fixture
+def sim(monkeypatch, tmp_path):
+    machine = Simulation()
+
+    class Watch:
+        def __init__(self, plan, *_):
+            self.outcome = Outcome()
+            self.run = lambda request: machine.trial(plan, self.outcome)
+
+    catalog = Catalog()
+    catalog.families["sim"] = entries_of(FAMILY, PluginRef("sim", "sim"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tfbench_core.cli.options.Catalog", lambda: catalog)
+    monkeypatch.setattr("tfbench_core.results.environment._git", lambda *_: None)
+    monkeypatch.setattr(job, "Watch", Watch)
+    monkeypatch.setattr(tuning, "time", types.SimpleNamespace(monotonic=lambda: machine.now))
+    monkeypatch.setattr(tuning, "_free_memory", lambda: 2**33)
+    return machine

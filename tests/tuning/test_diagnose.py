@@ -1,0 +1,103 @@
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tfbench_core.analysis.diagnose import StepTimes, find
+
+MS = 1e-3
+
+
+def costs(read, compute, dispatch=0.1, prefetch=False):
+    def step(s):
+        call = dispatch / s["steps_per_call"]
+        model = call if s["workload"] == "input" else call + compute
+        feed = 0 if s["feed"] == "cached" else read
+        return MS * (max(feed, model) if prefetch else feed + model)
+
+    return step
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+@pytest.mark.parametrize(("read", "compute", "answer"), [(50, 5, "input"), (5, 50, "compute")])
+def test_the_slower_stage_is_the_bottleneck(sim, read, compute, answer, prefetch):
+    sim.step = costs(read, compute, prefetch=prefetch)
+    found = sim.json("diagnose", "sim:plain")
+    assert found["bottleneck"] == answer
+    assert found["ceiling"]["batches_per_second"] == pytest.approx(20, rel=0.03)
+    assert found["ceiling"]["exp_per_second"] == pytest.approx(20 * 32, rel=0.03)
+    gain = (50 if prefetch else 55) / compute
+    assert found["available"] == pytest.approx(gain, rel=0.04)
+    tips = " ".join(tip["text"] for tip in found["advice"])
+    assert (".prefetch" in tips) == (answer == "input" and not prefetch)
+
+
+def test_prefetched_input_that_is_a_little_slower_than_the_model_is_the_bottleneck(sim):
+    sim.step = costs(60, 45, prefetch=True)
+    assert sim.json("diagnose", "sim:plain")["bottleneck"] == "input"
+
+
+def test_overhead_comes_with_flags_that_give_the_gain(sim):
+    sim.step = costs(0.01, 0.5, dispatch=2)
+    found = sim.json("diagnose", "sim:plain")
+    assert found["bottleneck"] == "overhead"
+    assert sim.ran[1]["steps"] * 2.5 * MS > 2, "a quick model needs a longer run than the first"
+    after = sim.json("diagnose", "sim:plain", *shlex.split(found["advice"][0]["flags"]))
+    assert after["bottleneck"] == "compute"
+    rates = [each["evidence"]["real"]["exp_per_second"] for each in (found, after)]
+    assert rates[1] / rates[0] > 0.95 * found["evidence"]["real"]["step_time"] / (0.53 * MS)
+
+
+def test_the_text_shows_the_evidence_and_flags(sim):
+    sim.step = costs(5, 200)
+    text = sim("diagnose", "sim:gpu").stdout
+    for part in ("bottleneck is compute", "the input alone", "--set onednn=true", "128 -> 8"):
+        assert part in text
+    assert len(sim.ran) == 3 and "too long for dispatch" in text
+
+
+@pytest.mark.parametrize("name", ["own", "accuracy"])
+def test_other_workloads_run_a_few_steps_of_the_engine_loop(sim, name):
+    found = sim.json("diagnose", f"sim:{name}", "--set", "epochs=50")
+    assert {s["workload"] for s in sim.ran} == {"train", "input"}
+    assert all(s["steps"] < 1000 and s["top_1_min"] is None for s in sim.ran)
+    assert f"workload={name} cannot be taken apart" in found["notes"][0]
+
+
+def test_switches_that_need_a_model_are_left_out_of_the_input_run(sim):
+    given = ["xla=true", "steps-per-call=5", "precision=fp16", "pruning.frequency=7", "steps=40"]
+    sim.json("diagnose", "sim:plain", *(f"--set={pair}" for pair in given))
+    real, cached, alone, _ = sim.ran
+    assert cached == real | {"feed": "cached"}
+    assert (alone["workload"], alone["steps"], alone["precision"]) == ("input", 40, "fp16")
+
+
+def test_a_failed_run_gives_no_diagnosis(sim):
+    sim.step = lambda s: "diverged" if s["feed"] == "cached" else 0.05
+    done = sim("diagnose", "sim:plain", "--json", code=3)
+    assert not done.stdout and "cached batch of sim:plain ended as diverged" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "text"),
+    [
+        (["sim"], 2, "takes one"),
+        (["sim:plain", "--set=workload=input"], 2, "runs no model"),
+        (["sim:gpu", "--exact"], 3, "needs 1 GPU"),
+    ],
+)
+def test_refusals_come_before_any_work(sim, args, code, text):
+    assert text in sim("diagnose", *args, code=code).stderr
+    assert not sim.ran
+
+
+seconds = st.floats(1e-6, 100)
+
+
+@given(seconds, seconds, st.none() | seconds, st.none() | seconds)
+def test_any_timings_give_a_coherent_finding(real, cached, alone, fused):
+    found = find(StepTimes(real, cached, alone, fused))
+    assert sum(found.shares.values()) == pytest.approx(1)
+    assert min(found.shares.values()) >= 0
+    assert found.available >= 1 and found.ceiling >= 1 / real

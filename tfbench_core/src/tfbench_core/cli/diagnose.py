@@ -1,0 +1,103 @@
+"""`tfbench diagnose`"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from tfbench_core.analysis.pace import LENGTH_KEYS
+from tfbench_core.cli import output
+from tfbench_core.cli.options import complete_selector, json_option, open_catalog, run_options
+from tfbench_core.cli.variants import VariantDisplay
+from tfbench_core.plan import RunOptions
+from tfbench_core.results.display import number, quantity
+from tfbench_core.running import diagnosis
+from tfbench_core.running.variants import Variants
+from tfbench_core.settings.kinds import describe_changes
+
+_RUNS = {
+    "real": "the real run",
+    "cached": "one cached batch",
+    "input": "the input alone",
+    "many_steps_per_call": "cached, many steps per call",
+}
+
+
+@click.command("diagnose")
+@click.argument("selector", shell_complete=complete_selector)
+@run_options
+@click.option(
+    "--profile/--no-profile",
+    default=True,
+    help="Save a TensorFlow trace and show its top ops.  [default: on]",
+)
+@json_option
+def command(selector: str, options: RunOptions, as_json: bool) -> None:
+    """Say where the time goes, and what to try.
+
+    Times the real run, the model on one cached batch, the input alone, and many steps per call,
+    each in a fresh process. The answer is input, compute or overhead.
+    """
+    catalog = open_catalog()
+    display = VariantDisplay({*options.set, *LENGTH_KEYS, "pruning", "loss_scale"})
+    variants = Variants(catalog, catalog.select_one(selector), options, display, "diagnose")
+    found = diagnosis.run(variants)
+    if as_json:
+        output.print_json(found)
+    else:
+        _print(found)
+
+
+def _print(found: diagnosis.Diagnosis) -> None:
+    output.say(f"\n{found.id}: the bottleneck is {found.bottleneck}", "bold")
+    output.say(f"{found.summary}\n")
+    rows = [
+        (
+            _RUNS[name],
+            quantity(run["step_time"], "s"),
+            number(run["batches_per_second"]),
+            number(run["exp_per_second"]),
+        )
+        for name, run in found.evidence.items()
+        if run
+    ]
+    headers = ("run", "step", "batches/s", "examples/s")
+    output.print_table(headers, rows, right=headers[1:])
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in found.shares.items())
+    output.say(f"\n{'real step':<13}{shares}")
+    if found.flops:
+        _print_flops(found.flops)
+    if found.scaled:
+        output.say(f"{'scaled':<13}{describe_changes(found.scaled)}", "yellow")
+    if found.profile:
+        output.say(f"{'trace':<13}{os.path.relpath(found.profile)}")
+    if found.top_ops:
+        output.say()
+        ops = [(op["op"], f"{op['share']:.1%}", str(op["calls"])) for op in found.top_ops]
+        output.print_table(("top ops", "op time", "calls"), ops, right=("op time", "calls"))
+    output.say("\nWhat to try", "bold")
+    for tip in found.advice:
+        output.say(f"- {tip['text']}")
+        if tip["flags"]:
+            output.say(f"    {tip['flags']}", "cyan")
+    for note in found.notes:
+        output.say(f"\nNote: {note}")
+
+
+def _print_flops(flops: Mapping[str, Any]) -> None:
+    forward, training = (
+        quantity(flops[f"{k}_per_example"], "FLOP") for k in ("forward", "training")
+    )
+    achieved, peak = (quantity(flops[f"{k}_per_second"], "FLOP/s") for k in ("achieved", "peak"))
+    lines = {
+        "per example": f"forward {forward}, training {training}",
+        "achieved": achieved,
+        "matmul peak": f"{peak} in {flops['precision']}",
+        "utilisation": quantity(flops["utilisation"], "fraction"),
+        "not counted": ", ".join(flops["uncounted_ops"]) or "nothing",
+    }
+    for title, text in lines.items():
+        output.say(f"{title:<13}{text}")

@@ -1,0 +1,120 @@
+"""`tfbench sweep`"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+
+import click
+
+from tfbench_core import exits
+from tfbench_core.analysis.sweep import Row, exit_code
+from tfbench_core.cli import output
+from tfbench_core.cli.options import complete_selector, json_option, open_catalog, run_options
+from tfbench_core.cli.variants import VariantDisplay
+from tfbench_core.plan import RunOptions
+from tfbench_core.results.display import number, quantity
+from tfbench_core.running import sweeping
+from tfbench_core.settings.kinds import describe_changes, spell
+
+TRIALS = 3
+
+
+@click.command("sweep")
+@click.argument("selector", shell_complete=complete_selector)
+@click.option(
+    "--vary",
+    multiple=True,
+    required=True,
+    metavar="KEY=A,B",
+    help="A setting and its values. Repeat it for a grid.",
+)
+@run_options
+@click.option(
+    "--trials",
+    type=click.IntRange(1),
+    default=TRIALS,
+    show_default=True,
+    help="Fresh processes per cell.",
+)
+@click.option("--resume", is_flag=True, help="Run only what an earlier sweep left undone.")
+@json_option
+def command(selector: str, vary: Sequence[str], options: RunOptions, as_json: bool) -> None:
+    """Run one scenario over a grid of settings, and rank the cells.
+
+    \b
+    tfbench sweep bench.py --vary xla=false,true --vary batch_size=32,128
+    """
+    catalog = open_catalog()
+    entry = catalog.select_one(selector)
+    axes = sweeping.parse_axes(catalog, entry, vary, options)
+    sweep = sweeping.Sweep(catalog, entry, axes, options, VariantDisplay(options.set))
+    output.note(f"{entry.id}: {len(sweep.jobs)} cell(s), {options.trials} trial(s) each", "bold")
+    for values, plan in sweep.planned:
+        if plan.scaled and not plan.refusal:
+            changes = describe_changes(plan.scaled)
+            output.note(f"  {spell(values)} is scaled down: {changes}", "yellow")
+    try:
+        sweep.run()
+    finally:
+        table = sweep.table()
+        if as_json:
+            output.print_json(table)
+        else:
+            _print(table)
+    unsaved = [exits.FAILED for job in sweep.jobs if job.is_chief and not job.saved]
+    sys.exit(exits.worst([exit_code(table.cells), *unsaved]))
+
+
+def _interval(row: Row) -> str:
+    rate = row.exp_per_second
+    return f"{number(rate.low)} to {number(rate.high)}" if rate and rate.low and rate.high else ""
+
+
+def _optional(value: float | None, unit: str | None) -> str:
+    return "" if value is None else quantity(value, unit)
+
+
+_FIGURES: dict[str, Callable[[Row], str]] = {
+    "examples/s": lambda row: _optional(row.exp_per_second and row.exp_per_second.value, None),
+    "95% interval": _interval,
+    "vs best": lambda row: f"{row.relative:.2f}" if row.relative else "",
+    "scaling efficiency": lambda r: f"{r.scaling_efficiency:.0%}" if r.scaling_efficiency else "",
+    "compile time": lambda row: _optional(row.compile_time, "s"),
+    "host memory": lambda row: _optional(row.peak_host_memory, "bytes"),
+    "device memory": lambda row: _optional(row.peak_device_memory, "bytes"),
+}
+
+
+def _print(table: sweeping.Table) -> None:
+    rows = table.cells
+    figures = {title: show for title, show in _FIGURES.items() if any(map(show, rows))}
+    output.say(f"\n{table.id}", "bold")
+    output.print_table(
+        ("rank", *rows[0].set, "status", *figures),
+        [
+            (
+                f"{row.rank} (tie)" if row.tie else str(row.rank or ""),
+                *map(spell, row.set.values()),
+                f"{row.status} (scaled)" if row.scaled and row.rank else row.status,
+                *(show(row) for show in figures.values()),
+            )
+            for row in rows
+        ],
+        right=list(figures),
+    )
+    output.say()
+    scalings = {describe_changes(row.scaled) for row in rows if row.rank}
+    for row in rows:
+        scaled = row.scaled and row.rank and len(scalings) > 1
+        remarks = [
+            f"Scaled: {describe_changes(row.scaled)}." if scaled else None,
+            *row.notes,
+            row.message,
+        ]
+        if any(remarks):
+            output.say(f"{spell(row.set)}: {' '.join(filter(None, remarks))}")
+    if len(scalings) == 1 and (shared := scalings.pop()):
+        output.say(f"Every cell is scaled: {shared}", "yellow")
+    for note in table.notes:
+        output.say(note, "yellow")

@@ -1,0 +1,95 @@
+"""`tfbench tune`"""
+
+from __future__ import annotations
+
+import click
+
+from tfbench_core.analysis.pace import LENGTH_KEYS
+from tfbench_core.cli import output
+from tfbench_core.cli.options import (
+    SECONDS,
+    complete_selector,
+    json_option,
+    open_catalog,
+    run_options,
+)
+from tfbench_core.cli.variants import VariantDisplay
+from tfbench_core.plan import RunOptions
+from tfbench_core.results.display import number
+from tfbench_core.running.tuning import Tuner, Tuning
+from tfbench_core.running.variants import Variants
+from tfbench_core.settings.kinds import describe_changes, spell
+
+
+@click.command("tune")
+@click.argument("selector", shell_complete=complete_selector)
+@click.option(
+    "--budget",
+    type=SECONDS,
+    default="5m",
+    show_default=True,
+    help="Time for the search and the confirmation together.",
+)
+@click.option(
+    "--search-batch-size",
+    is_flag=True,
+    help="Also grow the batch, up to the largest that fits. It changes the maths.",
+)
+@click.option("--search-precision", is_flag=True, help="Also try precisions. It changes the maths.")
+@run_options
+@json_option
+def command(
+    selector: str,
+    budget: float,
+    search_batch_size: bool,
+    search_precision: bool,
+    options: RunOptions,
+    as_json: bool,
+) -> None:
+    """Find the fastest settings that leave the maths alone.
+
+    Tries XLA, oneDNN, thread counts, steps per call, and Keras fit against tfbench's step. What
+    you give with --set stays fixed. The winner counts only if new trials confirm it.
+    """
+    catalog = open_catalog()
+    display = VariantDisplay({*options.set, *LENGTH_KEYS})
+    variants = Variants(catalog, catalog.select_one(selector), options, display, "tune")
+    found = Tuner(variants, budget).run(batch_size=search_batch_size, precision=search_precision)
+    if as_json:
+        output.print_json(found)
+        for note in found.notes:
+            output.note(note)
+    else:
+        _print(found)
+
+
+def _print(found: Tuning) -> None:
+    output.say(f"\n{found.id}", "bold")
+    rows = [
+        (
+            spell(each["set"]) or "as given",
+            number(each["exp_per_second"]) if each["exp_per_second"] else "",
+            each["outcome"],
+        )
+        for each in found.tried
+    ]
+    output.print_table(
+        ("tried, one trial each", "examples/s", "outcome"), rows, right=["examples/s"]
+    )
+    output.say()
+    if found.flags and found.confirmation:
+        output.say(
+            f"{found.ratio:.2f} times as fast (95% interval {found.low:.2f} to {found.high:.2f}), "
+            f"confirmed in {found.confirmation.new_trials} new pairs of trials.",
+            "green",
+        )
+        output.say(f"\nAdd these flags:\n    {found.flags}")
+        output.say("\nIn your own code:")
+        for line in found.code:
+            output.say(f"    {line}")
+    else:
+        output.say("No change was confirmed to be faster. Keep the settings as they are.")
+    if found.scaled:
+        output.say(f"\nThis holds for a scaled run: {describe_changes(found.scaled)}", "yellow")
+    for note in found.notes:
+        output.say(f"\nNote: {note}")

@@ -1,0 +1,41 @@
+"""Show the many short runs of `diagnose`, `sweep` and `tune`, a line for each."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+from tfbench_core.cli import output
+from tfbench_core.cli.progress import Display
+from tfbench_core.plan import Plan
+from tfbench_core.protocol import Event
+from tfbench_core.results.schema import Result
+from tfbench_core.settings.kinds import spell
+
+
+class VariantDisplay(Display):
+    """Names each trial by its `--set` values other than the `common` ones. Warns only once."""
+
+    def __init__(self, common: Collection[str]) -> None:
+        super().__init__()
+        self._common = common
+        self._warned: set[str] = set()
+
+    def trial_started(self, plan: Plan, number: int) -> None:
+        own = {key: value for key, value in plan.options.set.items() if key not in self._common}
+        count = f" ({number}/{plan.options.trials})" if plan.options.trials > 1 else ""
+        output.note(f"  running {spell(own) or 'as given'}{count}")
+        super().trial_started(plan, number)
+
+    def event(self, event: Event) -> None:
+        if output.err.is_interactive:
+            super().event(event)
+
+    def finished(self, result: Result, folder: Path | None) -> None:
+        for warning in result.warnings:
+            self.warning(warning)
+
+    def warning(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            super().warning(text)
