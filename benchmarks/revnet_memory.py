@@ -24,9 +24,9 @@ def train(family, gradients, batch, settings):
     if done.returncode:
         sys.exit(f"gradients={gradients} failed at batch {batch}:\n{done.stderr}")
     (result,) = json.loads(done.stdout)
-    metrics = result["metrics"]
+    metrics = {name: metric["value"] for name, metric in result["metrics"].items()}
     peak = metrics.get("peak_device_memory") or metrics["peak_host_memory"]
-    return peak["value"], batch / metrics["exp_per_second"]["value"]
+    return peak, batch / metrics["exp_per_second"]
 
 
 def main():

@@ -23,7 +23,6 @@ def model_spec(scenario: Scenario, context: Context) -> ModelSpec:
     shape = (size, size, images.channels)
     data_format = "channels_first" if context.device == "gpu" else "channels_last"
     context.in_effect("image_size", size)
-    context.extra("data_format", data_format)
     # At 0.99, the statistics of a short run would still lag far behind its weights.
     norm_momentum = 0.9 if scenario.options["recipe"] == "short" else 0.99
     model = RevNet(
@@ -38,6 +37,8 @@ def model_spec(scenario: Scenario, context: Context) -> ModelSpec:
         classes=images.classes,
         preprocessing=images.preprocessing,
         gradients=None if by_tape else partial(reversible.gradients, model),
+        # Not at once: an export builds a second model, whose layout was never timed.
+        after_run=[partial(context.extra, "data_format", data_format)],
     )
 
 

@@ -77,7 +77,7 @@ class Backward:
         return dx1, dx2 + through_f
 
     def through(self, chain: Chain, x: Any, dy: Any, *, to_input: bool = True) -> tuple[Any, Any]:
-        """Run `chain` again, and collect its gradients. Returns its output, and the gradient at x."""
+        """Run `chain` again and collect its gradients. Returns its output and x's gradient."""
         x, weights = self._in_turn(x), chain.trainable_weights
         # The scope drops assignments: the forward pass has moved the batch-norm statistics.
         with tf.GradientTape() as tape, keras.StatelessScope(initialize_variables=False):
