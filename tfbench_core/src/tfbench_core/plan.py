@@ -166,7 +166,9 @@ def _check(entry: Entry, requested: Scenario, given: Mapping[str, Any]) -> None:
 
 
 def _check_length(s: Scenario) -> None:
-    rules.check(Scenario(name=s.name, family=s.family, steps=s.steps, warmup_steps=s.warmup_steps))
+    if s.steps:
+        length = Scenario(name=s.name, family=s.family, steps=s.steps, warmup_steps=s.warmup_steps)
+        rules.check(length)
 
 
 def _scaled(requested: Scenario, used: Scenario) -> dict[str, list[Any]]:

@@ -108,10 +108,10 @@ class Session:
             raise BenchmarkError("This dataset has no end, so epochs has no meaning. Set steps.")
         steps = per_epoch * (s.epochs or 1)
         if s.warmup_steps is not None and s.warmup_steps >= steps:
-            raise BenchmarkError(
-                f"epochs={s.epochs} of this data make {steps} steps, which is not above "
-                f"warmup_steps={s.warmup_steps}. Lower warmup_steps, or use more data."
-            )
+            problem = f"epochs={s.epochs} of this data make only {steps} steps."
+            if "warmup_steps" in self.request.overridden:
+                raise BenchmarkError(f"{problem} Set warmup_steps below that, or use more data.")
+            self.in_effect("warmup_steps", steps // 2, problem)
         return steps
 
     def meter(self, steps: int, settle: Callable[[int], int], done: int = 0) -> Meter:
