@@ -48,14 +48,16 @@ def test_settings_differ_and_the_sides_are_saved_apart(ab, fake):
 
 
 def test_identical_sides_pass_and_are_never_pooled(ab):
-    done = ab("fake:a", "--trials=3")
+    done = ab("fake:a", "--trials=3", "--threshold=10%", "--b=xla=off")  # as it is by default
     assert "no_slower" in done.stdout
     assert "The sides are the same" in done.stderr
     assert "ab_side" in cli("compare", "tfbench-results", "tfbench-results", code=2).stderr
 
 
 def test_variables_differ(ab):
-    (row,) = rows(ab("fake:a", "--b-env=FAKE_SPEED=2", "--trials=2", "--json"))
+    done = ab("fake:a", "--b-env=FAKE_SPEED=2", "--trials=3", "--json")
+    assert "The sides are the same" not in done.stderr
+    (row,) = rows(done)
     assert (row["verdict"], row["differences"]) == ("faster", {"variables.FAKE_SPEED": [None, "2"]})
 
 

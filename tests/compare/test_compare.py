@@ -244,3 +244,14 @@ def test_run_output_is_a_baseline_even_from_powershell(fake):
     (row,) = fake.json("compare", "base.json", "tfbench-results", code=1)
     assert row["ratio"] == pytest.approx(0.5, rel=0.02)
     assert (row["base_trials"], row["new_trials"]) == (3, 2)
+
+
+def test_runs_from_before_an_edit_are_not_pooled_with_later_ones(fake):
+    for version, speed in enumerate(("1", "0.5")):
+        fake.write("bench.py", f"def build_model(): return {version}")
+        printed = fake("run", "bench.py", "--json", env={"FAKE_SPEED": speed}).stdout
+    first, _ = fake.saved()
+    both = store.load([fake.folder / "tfbench-results"]).results
+    row = one(result([100], id=first["id"]), both)
+    assert row.new == pytest.approx(json.loads(printed)[0]["metrics"]["exp_per_second"]["value"])
+    assert "another code_digest" in row.message

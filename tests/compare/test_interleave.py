@@ -42,8 +42,6 @@ class SimulatedJob:
     def so_far(self):
         return self.result
 
-    _final = so_far
-
     def finish(self, *, interrupted):
         assert not interrupted
 

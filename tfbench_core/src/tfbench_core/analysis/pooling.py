@@ -66,7 +66,8 @@ def pool(results: Sequence[Result], side: str) -> Pool:
         return Pool(newest)
     measured = [result for result in results if result.measured]
     wanted = _choices(newest), _conditions(newest)
-    kept, replaced_by = [], {}
+    kept = []
+    replaced_by: dict[str, list[Any]] = {}
     for result in measured:
         chosen = differences(_choices(result), wanted[0])
         changed = differences(_conditions(result), wanted[1])

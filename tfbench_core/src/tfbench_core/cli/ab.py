@@ -99,8 +99,6 @@ def command(
             if found.tree.is_unchanged():
                 output.warn(f"Your tracked files are the same as at {base}.")
             old, a_options = found.entries, replace(a_options, cwd=found.cwd)
-        elif a_options == b_options:
-            output.note("The sides are the same, so this measures the machine's noise.")
         couples = _couples(catalog, old, new, a_options, b_options)
         if budget and any(job.plan.place for couple in couples for job in couple):
             raise UsageError(
@@ -110,6 +108,8 @@ def command(
         judge = partial(interleave, metric=metric, threshold=threshold, pairs=pairs)
         for done, (a, b) in enumerate(couples):
             announce(b.plan)
+            if _essence(a.plan) == _essence(b.plan):
+                output.warn("The sides are the same, so this measures only the machine's noise.")
             share = deadline and (deadline - time.monotonic()) / (len(couples) - done)
             rows.append(judge(a, b, budget=share, scenarios=len(couples), on_pair=_show_pair))
             for side, job in (("A", a), ("B", b)):
@@ -126,6 +126,10 @@ def _variant(shared: RunOptions, side: str, given: Mapping[str, Any]) -> RunOpti
         env={**shared.env, **split_pairs(given[f"{side}_env"], f"--{side}-env")},
         python=shared.python if python is None else interpreter(python),
     )
+
+
+def _essence(plan: Plan) -> tuple[Any, ...]:
+    return plan.scenario.settings, plan.options.env, plan.options.python, plan.options.cwd
 
 
 def _couples(

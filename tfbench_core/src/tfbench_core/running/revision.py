@@ -61,7 +61,7 @@ def _own_file(entry: Entry) -> Path | None:
 def _plugin_code(entry: Entry) -> Path:
     """The top package or module of an installed plugin."""
     spec = find_spec(entry.owner.target.partition(":")[0].partition(".")[0])
-    found = spec and next(iter(spec.submodule_search_locations or [spec.origin]))
+    found = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
     if not found:
         raise UsageError(f"--base cannot tell where the code of plugin {entry.owner.name!r} is.")
     return Path(found)
