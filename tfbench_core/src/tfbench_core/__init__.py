@@ -1,5 +1,8 @@
 """tfbench's public API. Whatever is exported here keeps working in every later release."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from tfbench_core.context import Context
 from tfbench_core.errors import BenchmarkError, UsageError
 from tfbench_core.grid import imagenet_grid, imagenet_stand_in
@@ -8,8 +11,19 @@ from tfbench_core.model import ImagePreprocessing, ModelSpec
 from tfbench_core.results.schema import Result
 from tfbench_core.scenario import DataSource, Family, Pruning, Scenario
 
+if TYPE_CHECKING:
+    from tfbench_core.api import (
+        Comparison,
+        compare,
+        list_scenarios,
+        load,
+        measure_performance,
+        run,
+    )
+
 __all__ = [
     "BenchmarkError",
+    "Comparison",
     "Context",
     "DataSource",
     "Family",
@@ -20,7 +34,23 @@ __all__ = [
     "Result",
     "Scenario",
     "UsageError",
+    "compare",
     "hookimpl",
     "imagenet_grid",
     "imagenet_stand_in",
+    "list_scenarios",
+    "load",
+    "measure_performance",
+    "run",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Every worker and every command imports this module, and none of them needs `api`.
+    if name in __all__:
+        return getattr(import_module("tfbench_core.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

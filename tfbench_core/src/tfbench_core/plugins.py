@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -59,11 +59,15 @@ class Plugin:
 
 
 class Plugins:
-    """All installed plugins. Each has a manager of its own, so none can disturb another."""
+    """All installed plugins, or `only` these. With a manager each, none can disturb another."""
 
-    def __init__(self) -> None:
-        self.all: list[Plugin] = []
+    def __init__(self, only: Iterable[Plugin] | None = None) -> None:
+        self.all: list[Plugin] = list(only or ())
         self.warnings: list[str] = []
+        if only is None:
+            self._discover()
+
+    def _discover(self) -> None:
         disabled = set(os.environ.get(DISABLE_VARIABLE, "").replace(",", " ").split())
         # Our own come first, so that a third party cannot take over a released scenario id.
         found = [(point, point.dist) for point in entry_points(group=GROUP)]

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import click
 
 from tfbench_core import exits
-from tfbench_core.cli import output, tables
+from tfbench_core.cli import output, perfzero, tables
 from tfbench_core.cli.options import complete_selector, json_option, open_catalog, run_options
 from tfbench_core.cli.progress import Display, announce
+from tfbench_core.own.classes import Calling
 from tfbench_core.plan import Plan, RunOptions, make_plan
 from tfbench_core.results.store import RESULT_FILE
 from tfbench_core.running import runner
@@ -28,16 +29,22 @@ from tfbench_core.running.job import Job
 @click.option("--profile", is_flag=True, help="Save a TensorFlow trace, outside the timed part.")
 @click.option("--dry-run", is_flag=True, help="Show what would run, and stop.")
 @json_option
-def command(selectors: Sequence[str], options: RunOptions, dry_run: bool, as_json: bool) -> None:
+@perfzero.flags
+def command(
+    selectors: Sequence[str], options: RunOptions, calling: Calling, dry_run: bool, as_json: bool
+) -> None:
     """Run scenarios and save their results.
 
     A SELECTOR is an id (resnet50:1_gpu), a family, a glob ('resnet50:xla_*'), an old name, or
-    your own file (bench.py, model.keras).
+    your own code (bench.py, bench.py:name, model.keras, pkg.mod.Class.method).
     """
     if not selectors:
         raise click.UsageError("Name what to run, such as resnet50:1_gpu. See `tfbench list`.")
     catalog = open_catalog()
-    plans = [make_plan(catalog, entry, options) for entry in catalog.select(selectors)]
+    entries = perfzero.select(catalog, selectors, calling)
+    plans = [make_plan(catalog, entry, options) for entry in entries]
+    if options.quick and any(map(perfzero.is_class, entries)):
+        output.warn("--quick cannot shrink a benchmark class, which runs in full.")
     if dry_run:
         sys.exit(_dry_run(plans, as_json))
     display = Display()

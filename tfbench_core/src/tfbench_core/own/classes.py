@@ -107,12 +107,7 @@ def from_file(source: Source, name: str | None, calling: Calling) -> list[Entry]
     if name and target is None:
         raise UsageError(f"{name!r} is not Class.method, Class.filter:REGEX or Class.")
     wanted = target.groupdict() if target else {"cls": None, "method": None, "regex": None}
-    try:
-        re.compile(wanted["regex"] or "")
-    except re.error as error:
-        raise UsageError(
-            f"filter:{wanted['regex']} is not a regular expression: {error}."
-        ) from None
+    compile_filter(wanted["regex"] or "")
     node = source.classes.get(wanted["cls"] or "")
     if node and wanted["method"] in methods(node):
         pairs = [[node.name, wanted["method"]]]
@@ -123,6 +118,13 @@ def from_file(source: Source, name: str | None, calling: Calling) -> list[Entry]
         for cls, group in groupby(pairs, key=lambda pair: pair[0])
         for entry in _entries(source, cls, [method for _, method in group], calling)
     ]
+
+
+def compile_filter(regex: str) -> re.Pattern[str]:
+    try:
+        return re.compile(regex)
+    except re.error as error:
+        raise UsageError(f"filter:{regex} is not a regular expression: {error}.") from None
 
 
 def _construction(calling: Calling) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfbench_core.errors import BenchmarkError
 from tfbench_core.model import ModelSpec
+from tfbench_core.worker import failures
 
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 
@@ -18,8 +19,10 @@ _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float6
 def as_spec(answer: Any) -> ModelSpec:
     spec = answer if isinstance(answer, ModelSpec) else ModelSpec(model=answer)
     if not isinstance(spec.model, keras.Model):
+        kind = type(spec.model)
         raise BenchmarkError(
-            f"build_model must return a Keras model or a ModelSpec, not {type(spec.model).__name__}."
+            "build_model must return a Keras model or a ModelSpec, "
+            f"not {kind.__module__}.{kind.__name__}."
         )
     return spec
 
@@ -54,6 +57,14 @@ def build(spec: ModelSpec, first_batch: Callable[[], Any]) -> None:
         else:
             x = keras.utils.unpack_x_y_sample_weight(first_batch())[0]
         model(keras.tree.map_structure(lambda tensor: tensor[:1], x))
+    _require_our_scope(model)
+
+
+def _require_our_scope(model: Any) -> None:
+    """Under another strategy, the result would name devices that the model does not use."""
+    extended = tf.distribute.get_strategy().extended
+    if not all(extended.variable_created_in_scope(w.value) for w in model.trainable_weights):
+        raise BenchmarkError(failures.OTHER_STRATEGY)
 
 
 def build_loss(model: Any, batch: Any) -> None:

@@ -21,25 +21,43 @@ def batch(spec: ModelSpec, batch_size: int, dtype: str, seed: int) -> Any:
     model, inputs = spec.model, models.inputs(spec)
     if inputs is None or not all(s.shape[1:].is_fully_defined() for s in tf.nest.flatten(inputs)):
         raise BenchmarkError(f"Cannot infer the input shapes of {model.name!r}. {_FIX}")
-    tables = [e.input_dim for e in models.layers(model) if isinstance(e, keras.layers.Embedding)]
+    tables = _tables(model)
 
-    def make(wanted: Any) -> Any:
+    def make(wanted: Any, readers: list[Any]) -> Any:
         shape = (batch_size, *wanted.shape[1:])
-        if wanted.dtype.is_integer or wanted.dtype.is_bool:
-            return tf.cast(random.integers(0, min(tables, default=2), shape), wanted.dtype)
-        if not wanted.dtype.is_floating:
+        if not (wanted.dtype.is_integer or wanted.dtype.is_bool or wanted.dtype.is_floating):
             raise BenchmarkError(f"Cannot make up {wanted.dtype.name} inputs. {_FIX}")
-        if tables and isinstance(model, keras.Sequential):  # token ids in Keras's default dtype
-            return tf.cast(random.integers(0, min(tables), shape), wanted.dtype)
+        own = [size for layer in readers for size in _tables(layer)]
+        if not wanted.dtype.is_floating:
+            return tf.cast(random.integers(0, min(own or tables or [2]), shape), wanted.dtype)
+        # Token ids often come in Keras's default dtype. Images and features are not looked up.
+        if own and (len(shape) <= 2 or isinstance(readers[0], keras.layers.Embedding)):
+            return tf.constant(random.integers(0, min(own), shape), tf.float32)
         narrow = dtype if dtype in ("float16", "bfloat16") and not tables else wanted.dtype
         return tf.cast(random.random(shape, dtype=np.float32), narrow)
 
-    x = keras.tree.map_structure(make, inputs)
+    specs = keras.tree.flatten(inputs)
+    readers = _readers(model) or [[model]] * len(specs)
+    x = keras.tree.pack_sequence_as(inputs, list(map(make, specs, readers)))
     if spec.classes:
         return x, tf.constant(random.integers(0, spec.classes, batch_size), tf.int32)
     if getattr(model, "loss", None) is None:
         return (x,)
     return x, _labels(model, x, batch_size, random)
+
+
+def _tables(layer: Any) -> list[int]:
+    return [e.input_dim for e in models.layers(layer) if isinstance(e, keras.layers.Embedding)]
+
+
+def _readers(model: Any) -> list[list[Any]]:
+    """For each input, the layers that take it. Empty for a model that has no graph of layers."""
+    if isinstance(model, keras.Sequential):
+        # Layers with no weights, such as Masking or Reshape, pass ids on.
+        return [[layer for layer in model.layers if layer.weights][:1]]
+    symbols = keras.tree.flatten(getattr(model, "inputs", None) or [])
+    taken = [(layer, keras.tree.flatten(getattr(layer, "input", []))) for layer in model.layers]
+    return [[layer for layer, args in taken if any(a is s for a in args)] for s in symbols]
 
 
 def _labels(model: Any, x: Any, batch_size: int, random: np.random.Generator) -> Any:

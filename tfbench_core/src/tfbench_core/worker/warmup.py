@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import combinations, pairwise
-from statistics import median
+from statistics import median, quantiles
 
 _MIN_TOLERANCE = 0.10
 _DRIFT = 1.25
+_SWING = 2.0
 
 
 def count_unsettled(times: Sequence[float]) -> int:
@@ -29,10 +30,18 @@ def count_unsettled(times: Sequence[float]) -> int:
 
 
 def never_settles(times: Sequence[float], warmup: int) -> bool:
-    """Whether the warm-up took nearly all of the series, or the rest still drifts."""
-    if len(times) >= 8 and len(times) - warmup <= len(times) / 4:
+    """Whether the warm-up took most of the series, or the rest still drifts or swings."""
+    if len(times) >= 8 and warmup > 0.6 * len(times):
         return True
-    return drifts(times[warmup:])
+    return drifts(times[warmup:]) or _swings(times[warmup:])
+
+
+def _swings(times: Sequence[float]) -> bool:
+    """Whether the values keep to no one level. A few outliers do not count."""
+    if len(times) < 6:
+        return False
+    low, _, high = quantiles(times, n=4)
+    return high > _SWING * low
 
 
 def drifts(times: Sequence[float]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,11 @@ _UNKNOWN = (
     *("xla", "eager", "execution", "steps_per_call", "explicit_placement", "tensorboard"),
 )
 _FIELDS = {"wall_time": "lower", "cpu_time": "lower", "throughput": "higher", "iters": None}
+# An entry gives no direction, and a comparison needs one. These names leave no doubt.
+_DIRECTIONS = {
+    "higher": re.compile(r".*_per_sec(ond)?|(.*_)?accuracy(_top_\d+)?"),
+    "lower": re.compile(r".*_time"),
+}
 
 
 class OldClass:
@@ -101,6 +107,7 @@ def record(context: Session, entries: Sequence[Any], method: str) -> None:
             context.record(
                 _free(context, prefix + metric.name),
                 metric.value,
+                better=next((k for k, v in _DIRECTIONS.items() if v.fullmatch(metric.name)), None),
                 minimum=metric.min_value.value if metric.HasField("min_value") else None,
                 maximum=metric.max_value.value if metric.HasField("max_value") else None,
             )

@@ -32,12 +32,17 @@ class SavedModel:
         return model
 
     def _load(self) -> Any:
+        # Some parts, such as a Sequential and its optimizer, would else follow the global policy.
+        policy = keras.mixed_precision.global_policy()
+        keras.mixed_precision.set_global_policy("float32")
         try:
             return keras.saving.load_model(self._path, safe_mode=True)
         except MemoryError:
             raise
         except Exception as error:
             raise BenchmarkError(_refusal(self._path.name, str(error))) from error
+        finally:
+            keras.mixed_precision.set_global_policy(policy)
 
 
 def _refusal(name: str, text: str) -> str:

@@ -33,6 +33,15 @@ def families(module: ModuleType) -> list[Family]:
     return offered
 
 
+def _global_strategy(module: ModuleType) -> Any:
+    """A training script makes its strategy at the top, and builds its model under that."""
+    import tensorflow as tf  # the survey imports this module too, and may not need TensorFlow
+
+    found = {each for each in vars(module).values() if isinstance(each, tf.distribute.Strategy)}
+    found.discard(tf.distribute.get_strategy())
+    return found.pop() if len(found) == 1 else None
+
+
 class UserFile:
     def __init__(self, module: ModuleType, builder: str) -> None:
         self._module = module
@@ -45,7 +54,9 @@ class UserFile:
         for family in families(self._module):
             if family.check and family.name == scenario.family:
                 family.check(scenario)
-        return self._call("configure_strategy", scenario=scenario)
+        if hasattr(self._module, "configure_strategy"):
+            return self._call("configure_strategy", scenario=scenario)
+        return _global_strategy(self._module)
 
     @hookimpl
     def build_model(self, scenario: Scenario, context: Session) -> Any:

@@ -1,0 +1,161 @@
+"""PerfZero's flags on `tfbench run`, so that an old command line needs few changes."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tfbench_core import own
+from tfbench_core.catalog import Catalog, Entry
+from tfbench_core.cli import output
+from tfbench_core.errors import UsageError
+from tfbench_core.own import classes
+from tfbench_core.plan import RunOptions
+
+_UPLOAD = "tfbench uploads nothing. Upload what `tfbench report --format perfzero` writes"
+_DOWNLOAD = "tfbench downloads nothing. Fetch the data first, and give --root_data_dir"
+_NOT_SUPPORTED = {
+    "gcloud_key_file_url": "tfbench uses no cloud account. Drop the flag",
+    "gcloud_key_file": "tfbench uses no cloud account. Drop the flag",
+    "bigquery_project_name": _UPLOAD,
+    "bigquery_dataset_table_name": _UPLOAD,
+    "output_gcs_url": _UPLOAD,
+    "result_upload_methods": "Write a plugin with a `report` hook",
+    "scratch_gcs_url": "Each trial has a local folder under --output",
+    "data_downloads": _DOWNLOAD,
+    "gcs_downloads": _DOWNLOAD,
+    "git_repos": "Clone the repository yourself, and give its folder as --python_path",
+    "tpu_parameters": "Create the TPU yourself, and name it with --tpu",
+    "profiler_enabled_time": "Start tf.profiler in the benchmark's own code",
+    "workspace": "Choose the folder for results with --output",
+}
+# These change nothing that is measured, so they need not stop a run.
+_LABELS = (
+    "execution_label",
+    "execution_id",
+    "ml_framework_build_label",
+    "platform_name",
+    "system_name",
+)
+_SWITCHES = ("debug", "use_cached_site_packages")
+
+_FLAGS = [
+    click.option(
+        "--benchmark_methods", multiple=True, metavar="A,B", help="PerfZero: more selectors."
+    ),
+    click.option(
+        "--python_path", multiple=True, metavar="DIR,DIR", help="PerfZero: folders to import from."
+    ),
+    click.option("--root_data_dir", metavar="DIR", help="PerfZero: the data folder."),
+    click.option("--benchmark_num_trials", type=click.IntRange(1), help="PerfZero: --trials."),
+    click.option(
+        "--perfzero_constructor_args", metavar="JSON", help="PerfZero: arguments for the class."
+    ),
+    click.option(
+        "--benchmark_class_type",
+        type=click.Choice(["tf_benchmark", "perfzero_benchmark", ""]),
+        hidden=True,
+    ),
+    *(click.option(f"--{name}", multiple=True, hidden=True) for name in _NOT_SUPPORTED),
+    *(click.option(f"--{name}", hidden=True) for name in _LABELS),
+    *(click.option(f"--{name}", is_flag=True, hidden=True) for name in _SWITCHES),
+]
+
+
+def flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags, fold them into `selectors` and `options`, and pass the rest as `calling`.
+
+    It goes below `run_options`.
+    """
+
+    @functools.wraps(command)
+    def wrapper(selectors: Sequence[str], options: RunOptions, **given: Any) -> Any:
+        for name, fix in _NOT_SUPPORTED.items():
+            if any(value.strip() for value in given.pop(name)):
+                raise UsageError(f"--{name} is not supported. {fix}.")
+        for name in (*_LABELS, *_SWITCHES):
+            if given.pop(name):
+                output.warn(f"--{name} is not supported, and is ignored.")
+        if trials := given.pop("benchmark_num_trials"):
+            if options.trials not in (1, trials):
+                raise UsageError("--trials and --benchmark_num_trials disagree. Drop one of them.")
+            options = replace(options, trials=trials)
+        calling = classes.Calling(
+            python_path=[_folder(each) for each in _split(given.pop("python_path"))],
+            root_data_dir=given.pop("root_data_dir") or None,
+            constructor_args=given.pop("perfzero_constructor_args") or None,
+            only_constructor_args=given.pop("benchmark_class_type") == "tf_benchmark",
+        )
+        # PerfZero did not mind a missing folder, and old commands name one even for synthetic data.
+        if (root := calling.root_data_dir) and ("://" in root or Path(root).exists()):
+            options = replace(options, data_dir=root)
+        selectors = [*selectors, *_split(given.pop("benchmark_methods"))]
+        return command(selectors=selectors, options=options, calling=calling, **given)
+
+    return functools.reduce(lambda inner, add: add(inner), reversed(_FLAGS), wrapper)  # type: ignore[arg-type]
+
+
+def _split(values: Sequence[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def _folder(given: str) -> str:
+    path = Path(given).expanduser()
+    if not path.is_dir():
+        raise UsageError(f"--python_path names {given}, which is not a folder. Give its path.")
+    return str(path.resolve())
+
+
+def select(catalog: Catalog, selectors: Sequence[str], calling: classes.Calling) -> list[Entry]:
+    """Like `catalog.select`, but a class that can be found beats a scenario of its old name."""
+    chosen: dict[str, Entry] = {}
+    for selector in map(str.strip, selectors):
+        is_id = selector in catalog.families or any(e.id == selector for e in catalog.entries)
+        found = [] if is_id else own.resolve(selector, calling)
+        for entry in found or _by_old_filter(catalog, selector) or _registered(catalog, selector):
+            if chosen.setdefault(entry.id, entry).owner != entry.owner:
+                raise UsageError(f"Two selections share the id {entry.id}. Run them apart.")
+    if calling.constructor_args and not any(map(is_class, chosen.values())):
+        raise UsageError(
+            "--perfzero_constructor_args is for benchmark classes, and none is selected. "
+            "Change a scenario with --set."
+        )
+    return [
+        replace(entry, python_path=tuple(dict.fromkeys([*entry.python_path, *calling.python_path])))
+        for entry in chosen.values()
+    ]
+
+
+def is_class(entry: Entry) -> bool:
+    return entry.scenario.workload == classes.WORKLOAD
+
+
+def _registered(catalog: Catalog, selector: str) -> list[Entry]:
+    try:
+        return catalog.select([selector])
+    except UsageError as error:
+        if not re.match(r"\w+\.\w+[.:]\w", selector):
+            raise
+        raise UsageError(
+            f"{error} For a class of your own, give its package's parent folder as --python_path."
+        ) from None
+
+
+def _by_old_filter(catalog: Catalog, selector: str) -> list[Entry]:
+    """`Class.filter:REGEX` and `Class:method` for a class that lives on as scenarios."""
+    match = re.fullmatch(r"(?:\w+\.)*?(\w+)(?:\.filter:(.*)|:(benchmark\w*))", selector)
+    if match is None:
+        return []
+    pattern = classes.compile_filter(match[2] if match[3] is None else f"{match[3]}$")
+    return [
+        entry
+        for entry in catalog.entries
+        for cls, _, method in (alias.rpartition(".") for alias in entry.scenario.aliases)
+        if cls == match[1] and pattern.match(method)
+    ]
