@@ -111,20 +111,15 @@ def _time(
         meter.begin(per_call)
         if meter.done == 0:
             trace()
+            session.replay = lambda: function(data)
         logs = function(data)
         meter.end(per_call)
         return logs
 
-    dataset = session.feeds.endless()
-
-    def call(count: int) -> None:
-        length = {"steps_per_epoch" if workload == "fit" else "steps": count}
-        extra = {"shuffle": False} if workload == "fit" else {}
-        getattr(model, workload)(dataset, verbose=0, **length, **extra)
-
+    length = {"steps_per_epoch": steps, "shuffle": False} if workload == "fit" else {"steps": steps}
     setattr(model, name, timed)
     try:
-        call(steps)
+        getattr(model, workload)(session.feeds.endless(), verbose=0, **length)
     except (StopIteration, tf.errors.OutOfRangeError, UnboundLocalError):
         if meter.done:  # else it is how Keras trips over an empty dataset
             raise
@@ -132,4 +127,3 @@ def _time(
         ran_out = f"Keras stopped after {meter.done} of {steps} steps: the dataset ran out."
         raise BenchmarkError(ran_out if meter.done else NO_BATCHES)
     setattr(model, name, function)
-    session.replay = lambda: call(per_call)

@@ -6,15 +6,14 @@ import json
 import math
 import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tfbench_core.atomic import write_atomically
 from tfbench_core.errors import UsageError
 from tfbench_core.results.schema import SCHEMA, Result
 
@@ -27,20 +26,6 @@ MAX_DEPTH = 32
 def to_json(value: Any) -> str:
     """Strict JSON for plain data and dataclasses."""
     return json.dumps(msgspec.to_builtins(value), indent=1, allow_nan=False) + "\n"
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def save(result: Result, folder: Path) -> None:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tfbench_core.atomic import write_atomically
 from tfbench_core.errors import UsageError
 from tfbench_core.results import store
 
@@ -41,7 +42,7 @@ def create(output: Path, identity: Mapping[str, Any]) -> Path:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{store.slug(identity['id'])}-{secrets.token_hex(3)}"
     folder = output.absolute() / name
     folder.mkdir(parents=True)
-    store.write_atomically(folder / store.RUN_FILE, store.to_json({**identity, "at": time.time()}))
+    write_atomically(folder / store.RUN_FILE, store.to_json({**identity, "at": time.time()}))
     return folder
 
 

@@ -42,8 +42,10 @@ def write(session: Session, path: Path, batch: Any) -> None:
     """`serve` takes tensors like those of `batch`. An image model also gets `classify`."""
     session.phases.enter("export")
     trained = session.spec()
-    # A copy outside the strategy, so that the export loads on any device and needs no peers.
+    # A copy for the CPU, outside the strategy, so that the export runs anywhere and alone.
+    device, session.device = session.device, "cpu"
     model = session.build_model().model
+    session.device = device
     model.set_weights([weight.numpy() for weight in trained.model.weights])
     x = update.unpack(batch)[0]
     inputs = tf.nest.map_structure(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), x)

@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfbench_core import checkpoints
+from tfbench_core.atomic import write_atomically
 from tfbench_core.errors import BenchmarkError
-from tfbench_core.results.store import write_atomically
 from tfbench_core.worker import weights
 from tfbench_core.worker.session import Session
 

@@ -1,0 +1,65 @@
+"""Tracing ResNet50's XLA step for 8 replicas: shared, as tfbench does, against once per replica.
+
+Each side runs in a fresh process and only traces; nothing is compiled or executed.
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from side_by_side import alternate, output, report
+
+
+def trace(side: str) -> float:
+    import tensorflow as tf
+
+    from tfbench_core.builtin.update import Update
+    from tfbench_core.catalog import Catalog
+    from tfbench_core.plan import RunOptions, make_plan
+    from tfbench_core.protocol import EventWriter
+    from tfbench_core.running.job import request_for
+    from tfbench_core.worker.phases import Phases
+    from tfbench_core.worker.trial import start
+
+    catalog = Catalog()
+    options = RunOptions(set={"devices": 8})
+    plan = make_plan(catalog, catalog.select_one("resnet50:xla_8_gpu"), options)
+    with tempfile.TemporaryDirectory() as folder:
+        events = EventWriter(Path(folder, "events"))
+        request = request_for(plan, Path(folder), first=False, started=0)
+        session, _ = start(request, events, Phases(events))
+    model, iterator = session.spec().model, iter(session.feeds.endless())
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradients(x: Any, y: Any) -> Any:
+        with tf.GradientTape() as tape:
+            loss = model.compute_loss(x, y, model(x, training=True))
+        return tape.gradient(loss, model.trainable_weights)
+
+    def per_replica(batch: Any) -> None:
+        model.optimizer.apply(gradients(*batch), model.trainable_weights)
+
+    step: Any = Update(session) if side == "shared" else per_replica
+    started = time.perf_counter()
+    if side == "shared":
+        step.trace()
+    run = tf.function(lambda: session.strategy.run(step, args=(next(iterator),)), autograph=False)
+    run.get_concrete_function()
+    return time.perf_counter() - started
+
+
+def in_fresh_process(side: str) -> float:
+    return float(output(sys.executable, __file__, side))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(trace(sys.argv[1]))
+    else:
+        times = alternate({side: partial(in_fresh_process, side) for side in ("shared", "each")}, 1)
+        report("shared trace / trace per replica", "<= 0.5", times["shared"], times["each"])
