@@ -106,9 +106,8 @@ def main() -> None:
             command = [sys.executable, __file__, "--measure", folder]
             figures.append(json.loads(subprocess.check_output(command, timeout=600)))
     small, large = figures
-    print(
-        f"{'results':22}{sizes[0]:>9,}{sizes[1]:>9,}   growth  (linear: {GROWTH}; target: {TARGET:g})"
-    )
+    print(f"Linear growth is {GROWTH}x, and the target is below {TARGET:g}x.")
+    print(f"{'results':22}{sizes[0]:>9,}{sizes[1]:>9,}   growth")
     for name in small:
         growth = f"{large[name] / small[name]:8.1f}x" if small[name] > 0 else ""
         print(f"{name:22}{small[name]:9.2f}{large[name]:9.2f}{growth}")

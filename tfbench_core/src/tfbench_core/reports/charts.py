@@ -11,20 +11,21 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tfbench_core.reports.trend import Trend
 from tfbench_core.results import display
 from tfbench_core.results.schema import Result, Trial
 
-BLUE, AMBER, RED, GREEN, GREY = "#2563eb", "#b45309", "#dc2626", "#15803d", "#64748b"
+BLUE, AMBER, RED, GREEN, GREY = "#2563eb", "#c2620a", "#dc2626", "#15803d", "#64748b"
+WASH = "#fdeaa8"
 _MOST_TRIALS = 10
 _MOST_POINTS = 300
 _MARKED_POINTS = 60
 _LARGEST = 1e15  # beyond any measurement, and far from where an axis overflows
 _STYLE = {
     "svg.fonttype": "none",
-    "font.size": 9,
+    "font.size": 10,
     "axes.edgecolor": "#cbd5e1",
     "axes.labelcolor": GREY,
     "axes.spines.top": False,
@@ -60,37 +61,40 @@ def step_time(result: Result, key: str) -> str | None:
     if not lines:
         return None
     with _axes(key, "step") as axes:
-        for number, (edges, times, _) in enumerate(lines):
-            x, y = _thin(edges, times)
-            label = None if number else "each trial" if len(lines) > 1 else "step time"
-            alpha = 1 if len(lines) == 1 else 0.55
-            axes.plot([0, *x], [y[0], *y], drawstyle="steps-pre", c=BLUE, alpha=alpha, label=label)
-        if warm := max(warm for _, _, warm in lines):
-            axes.axvspan(
-                0, warm, color="#fef3c7", lw=0, zorder=0, label="warm-up, not in the score"
+        alpha = 1 if len(lines) == 1 else 0.6
+        # A warm-up that is found automatically differs between trials, so each line shows its own.
+        for edges, times, early in lines:
+            parts = (
+                ([0, *edges[:early]], times[:early], AMBER, "warm-up, not in the score"),
+                ([0, *edges][early:], times[early:], BLUE, "timed"),
             )
-        everything = [time for _, times, _ in lines for time in times]
-        if max(everything) > 10 * min(everything):  # a first step that traces would flatten all
-            axes.set_yscale("log")
-            axes.yaxis.set_minor_locator(NullLocator())
-            axes.yaxis.set_major_locator(LogLocator(numticks=6))
-            axes.set_ylim(bottom=min(everything) / 3)
-        else:
-            axes.set_ylim(0, max(everything) * 1.15)
+            for ends, part, colour, label in parts:
+                if part:
+                    x, y = _thin(ends, [part[0], *part])
+                    axes.plot(x, y, drawstyle="steps-pre", c=colour, alpha=alpha, label=label)
+            if early:
+                axes.axvspan(0, edges[early - 1], color=WASH, alpha=1 / len(lines), lw=0, zorder=0)
+        # A first step that traces would flatten the timed part, so it may leave the chart.
+        slowest = max(max(times) for _, times, _ in lines)
+        room = 2 * max((t for _, times, early in lines for t in times[early:]), default=slowest)
+        axes.set_ylim(0, min(1.15 * slowest, room))
+        if slowest > room:
+            note = f"up to {display.quantity(slowest, 's')}"
+            axes.text(0.04, 0.92, note, c=AMBER, transform=axes.transAxes)
         axes.margins(x=0)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: display.quantity(y, "s")))
         return _svg(axes)
 
 
 def _steps(trial: Trial) -> tuple[list[int], list[float], int]:
-    """Where each window ends, its time per step, and where the warm-up ends."""
+    """Where each window ends, its time per step, and how many are warm-up."""
     early, timed = (
         [w for w in windows if 0 < w.steps < _LARGEST and 1 / _LARGEST < w.seconds < _LARGEST]
         for windows in (trial.warmup_windows, trial.windows)
     )
     edges = list(accumulate(window.steps for window in (*early, *timed)))
     times = [window.seconds / window.steps for window in (*early, *timed)]
-    return edges, times, sum(window.steps for window in early)
+    return edges, times, len(early)
 
 
 def accuracy(result: Result, key: str) -> str | None:
@@ -147,8 +151,12 @@ def trend(followed: Trend, threshold: float, key: str) -> str | None:
             failed = failed[:: len(failed) // _MOST_POINTS + 1]
             axes.plot(failed, [low - margin / 2] * len(failed), "x", c=RED, ms=5, label="no score")
         axes.set_xlim(0.5, len(points) + 0.5)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{(y - 1) * 100:+z.4g}%"))
+        axes.yaxis.set_major_formatter(FuncFormatter(_percent))
         return _svg(axes)
+
+
+def _percent(ratio: float, _: int) -> str:
+    return f"{share:+g}%" if (share := round((ratio - 1) * 100, 6)) else "0%"
 
 
 def _thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]:
@@ -165,7 +173,7 @@ def _thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]
 def _axes(key: str, across: str) -> Iterator[Any]:
     with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": key}]):
         # Fixed margins, because fitting them draws the figure twice.
-        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.18, 0.84, 0.7), xlabel=across)
+        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.19, 0.84, 0.68), xlabel=across)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5], min_n_ticks=1))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5]))

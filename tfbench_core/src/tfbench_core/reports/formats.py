@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tfbench_core.analysis.compare import compare
 from tfbench_core.errors import BenchmarkError, UsageError, did_you_mean
@@ -41,7 +42,7 @@ class Formats:
     """The built-in formats and those of all working plugins, by name."""
 
     def __init__(self, plugins: Plugins) -> None:
-        self.all = {module.FORMAT.name: module.FORMAT for module in _BUILT_IN}
+        self.all: dict[str, ReportFormat] = {each.FORMAT.name: each.FORMAT for each in _BUILT_IN}
         self._owners: dict[str, Plugin] = {}
         for plugin, offered in plugins.collect("register_formats", ReportFormat):
             if not isinstance(offered.name, str) or not callable(offered.render):
@@ -104,7 +105,7 @@ def wants(chosen: ReportFormat) -> set[str]:
     return set(declared) & {"baseline", "comparisons", "threshold"}
 
 
-def _contents(answer: object) -> dict[str, str | bytes]:
+def _contents(answer: Any) -> dict[str, str | bytes]:
     files = dict(answer) if isinstance(answer, Mapping) else {"": answer}
     sound = all(isinstance(k, str) and isinstance(v, str | bytes) for k, v in files.items())
     if not sound or "" not in files:

@@ -19,8 +19,8 @@ from tfbench_core.results import display
 from tfbench_core.results.schema import Result
 from tfbench_core.settings.kinds import describe_changes, differences, spell
 
-# A chart takes tens of milliseconds to draw. Every scenario still has its row and its trend.
-MOST_CARDS = 60
+# A chart takes up to a tenth of a second to draw. Every scenario still has its row and its trend.
+MOST_CARDS = 40
 _SPARK_POINTS = 40
 _LISTED_RUNS = 30
 _MACHINE = ("cpu", "cpu_threads", "devices", "driver", "tensorflow", "keras", "cuda", "python")
@@ -57,6 +57,7 @@ def render(
         cards=cards,
         anchors={id(card.row): card.anchor for card in cards},
         compared=compared,
+        shared=overview.shared_differences(comparisons),
         reach=_reach(comparisons, threshold),
         threshold=threshold,
         pinned=bool(baseline),
@@ -77,7 +78,7 @@ def _template() -> Any:
     )
     shared = (overview.span, overview.change_span, overview.verdict, text.change, text.count)
     own = (bar_scale, spark, start_up, memory, drift)
-    functions = (*shared, *own, display.quantity, describe_changes, spell, scores, id)
+    functions = (*shared, *own, display.quantity, overview.differing, spell, scores, id)
     environment.globals |= {function.__name__: function for function in functions}
     environment.globals |= {"tones": overview.TONES, "listed_runs": _LISTED_RUNS}
     return environment.get_template("report.html")

@@ -12,7 +12,6 @@ from tfbench_core.reports import overview, text
 from tfbench_core.reports.series import named, scaling, scores
 from tfbench_core.results import display
 from tfbench_core.results.schema import Result
-from tfbench_core.settings.kinds import describe_changes
 
 _BY_STATUS = {"ok": None, "gate_failed": "failure", "skipped": "skipped"}
 _BY_EXIT = {exits.FINE: None, exits.REGRESSION: "failure", exits.INCONCLUSIVE: "skipped"}
@@ -62,7 +61,7 @@ def _comparison(comparison: Comparison) -> Element:
     figures += [f"({span})"] if (span := overview.change_span(comparison)) else []
     lines = [" ".join([f"{comparison.metric}: {verdict}", *figures]).strip(), comparison.message]
     if comparison.differences:
-        lines.append(f"differs: {describe_changes(comparison.differences)}")
+        lines.append(f"differs: {overview.differing(comparison.differences)}")
     account = "\n".join(filter(None, lines))
     tag = _BY_EXIT.get(EXITS[comparison.verdict], "error")
     if tag := "skipped" if comparison.verdict == "not_compared" else tag:

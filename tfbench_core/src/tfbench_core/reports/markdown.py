@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tfbench_core.analysis.compare import Comparison
 from tfbench_core.hookspecs import ReportFormat
@@ -11,7 +11,6 @@ from tfbench_core.reports import overview, text
 from tfbench_core.reports.overview import Row
 from tfbench_core.results import display
 from tfbench_core.results.schema import HEADLINE, Result
-from tfbench_core.settings.kinds import describe_changes
 
 # GitHub takes 65,536 characters. The rest is for the closing lines and for the poster's own words.
 _BUDGET_BYTES = 60_000
@@ -30,13 +29,15 @@ def render(
     lines = [f"### tfbench: {summary}", ""]
     if scaled := sum(bool(row.scaling) for row in rows):
         lines += [f"**{scaled:,} of {len(rows):,} scaled down**: these are not the full runs.", ""]
+    if shared := overview.shared_differences(comparisons):
+        lines += [f"Differs from the baseline: {_code(overview.differing(shared))}", ""]
     changes = any(row.ratio is not None for row in rows)
     headers = ["Scenario", "Result", "Score (95% interval)", *["Change"] * changes, "Notes"]
     lines += [_line(headers), _line(["---", "---", "--:", *["--:"] * changes, "---"])]
 
     room = _BUDGET_BYTES - sum(len(line.encode()) + 1 for line in lines)
     for shown, row in enumerate(rows):
-        line = _line(_cells(row, changes))
+        line = _line(_cells(row, changes, shared))
         room -= len(line.encode()) + 1
         if room < 0:
             rest = text.count(len(rows) - shown, "more row")
@@ -55,14 +56,14 @@ def _line(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _cells(row: Row, changes: bool) -> list[str]:
+def _cells(row: Row, changes: bool, shared: Collection[str]) -> list[str]:
     outcome = f"**{row.outcome}**" if row.tone == "bad" else row.outcome
     return [
         _code(row.label),
         f"{_MARKS[row.tone]} {outcome}{' (scaled)' if row.scaling else ''}",
         _score(row),
         *[_change(row)] * changes,
-        "<br>".join(_notes(row)),
+        "<br>".join(_notes(row, shared)),
     ]
 
 
@@ -86,15 +87,15 @@ def _change(row: Row) -> str:
     return text.change(row.ratio) + (f" ({span})" if span else "")
 
 
-def _notes(row: Row) -> Iterator[str]:
+def _notes(row: Row, shared: Collection[str]) -> Iterator[str]:
     newest = row.series.newest if row.series else None
     if newest and newest.message:
         yield _code(newest.message.strip().partition("\n")[0])
     if (comparison := row.comparison) and (newest is None or newest.measured):
         if comparison.message:
             yield _code(comparison.message)
-        if comparison.differences:
-            yield f"differs: {_code(describe_changes(comparison.differences))}"
+        if own := overview.differing(comparison.differences, but=shared):
+            yield f"differs: {_code(own)}"
     if row.scaling:
         yield f"scaled: {_code(row.scaling)}"
     if newest and newest.warnings:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tfbench_core.analysis.compare import Comparison
 from tfbench_core.reports import text
-from tfbench_core.reports.series import Score, Series, group, scaling, scores
+from tfbench_core.reports.series import Score, Series, choices, group, scaling, scores
 from tfbench_core.reports.trend import Trend, follow, main_metric
 from tfbench_core.results import display
 from tfbench_core.results.schema import Result
+from tfbench_core.settings.kinds import describe_changes, spell
 
 # Each kind of news with its tone, worst first.
 TONES = {
@@ -73,7 +75,8 @@ def rows(
 ) -> list[Row]:
     pinned = defaultdict(list)
     for result in baseline:
-        pinned[result.id, scaling(result)].append(result)
+        for own in (choices(result), None):
+            pinned[result.id, scaling(result), own].append(result)
     everything = group(results)
     counts = Counter(series.newest.id for series in everything)
     counts.update(comparison.id for comparison in comparisons)
@@ -82,7 +85,10 @@ def rows(
     found = []
     for series in everything:
         newest = series.newest
-        trend = follow(series, pinned[newest.id, scaling(newest)])
+        size = newest.id, scaling(newest)
+        # A scenario whose settings were edited is still held against its baseline; a variant not.
+        edited = [] if series.variant else pinned[*size, None]
+        trend = follow(series, pinned[*size, choices(newest)] or edited)
         comparison = joined.pop(newest.id, None)
         news = _news(newest, trend, comparison, threshold)
         metric = main_metric(newest)
@@ -130,6 +136,21 @@ def span(score: Score) -> str:
     if score.unit in ("s", "bytes", "fraction", "FLOP", "FLOP/s"):  # shown in other multiples
         return " to ".join(display.quantity(end, score.unit) for end in (score.low, score.high))
     return f"{display.number(score.low)} to {display.number(score.high)}"
+
+
+def shared_differences(comparisons: Sequence[Comparison]) -> dict[str, list[Any]]:
+    """What differs in the same way in every scenario that both sides have, to be said once."""
+    matched = [each.differences for each in comparisons if each.base_trials]
+    first = matched[0] if len(matched) > 1 else {}
+    return {key: pair for key, pair in first.items() if all(m.get(key) == pair for m in matched)}
+
+
+def differing(differences: Mapping[str, Sequence[Any]], *, but: Collection[str] = ()) -> str:
+    """Differences on one line, with commits cut as git cuts them."""
+    own = {key: pair for key, pair in differences.items() if key not in but}
+    if commits := own.get("git_commit"):
+        own["git_commit"] = [spell(commit)[:10] for commit in commits]
+    return describe_changes(own)
 
 
 def change_span(comparison: Comparison) -> str:

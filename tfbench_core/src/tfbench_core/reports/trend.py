@@ -41,7 +41,7 @@ def main_metric(result: Result) -> str | None:
 
 
 def follow(series: Series, baseline: Sequence[Result]) -> Trend | None:
-    """`baseline` holds the pinned results of the same scenario and scale-down, if any.
+    """`baseline` holds the pinned results that the series may be held against.
 
     None when there is nothing to hold the series against.
     """
@@ -49,9 +49,6 @@ def follow(series: Series, baseline: Sequence[Result]) -> Trend | None:
     if metric is None:
         return None
     usable = [run for run in baseline if _score(run, metric)]
-    own = choices(series.newest)
-    # A scenario whose settings were edited is still held against its baseline; a variant is not.
-    usable = [run for run in usable if choices(run) == own] or ([] if series.variant else usable)
     if usable:
         reference = _last_commit(usable)
     else:
