@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from tfbench_core.atomic import write_atomically
 from tfbench_core.errors import UsageError
 from tfbench_core.results import store
 
@@ -22,7 +23,7 @@ def write(output: Path, contents: Mapping[str, str | bytes]) -> list[Path]:
             _refuse_result(path)
         output.parent.mkdir(parents=True, exist_ok=True)
         for path, content in files.items():
-            store.write_atomically(path.resolve(), content)
+            write_atomically(path.resolve(), content)
     except OSError as error:
         raise UsageError(
             f"Cannot write the report to {output}: {error.strerror or error}. "
