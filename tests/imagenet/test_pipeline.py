@@ -187,3 +187,25 @@ def test_training_crops_follow_the_recipe_and_half_are_flipped(tf):
 def test_an_image_that_no_crop_fits_falls_back(tf, centre_fallback, width):
     recipe = ImagePreprocessing(**RAW, centre_fallback=centre_fallback)
     np.testing.assert_allclose(abs(crops(tf, ramps(16, 250), recipe, 4)[0]), width, atol=3)
+
+
+def test_accuracy_counts_every_validation_example_for_a_model_with_no_known_input(records, run):
+    def build_model():
+        import keras
+
+        class AlwaysFirst(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.dense = keras.layers.Dense(64, kernel_initializer="zeros")
+
+            def call(self, images):
+                return self.dense(images[:, 0, 0]) - 100 * np.arange(64, dtype="float32")
+
+        model = AlwaysFirst()
+        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        return model
+
+    records.split("train", 8)
+    records.split("validation", 11, shards=2)
+    ran = run(model=build_model, workload="accuracy", epochs=1, warmup_steps=0)
+    assert ran.metrics["accuracy_top_1"] == pytest.approx(1 / 11)

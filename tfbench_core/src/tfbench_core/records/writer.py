@@ -83,7 +83,7 @@ class Writer:
                 os.fsync(file.fileno())
 
     def publish(self, folder: Path) -> None:
-        named = {}
+        named: dict[str, _Part] = {}
         for split, parts in self._parts.items():
             self._finish_part(split)
             named |= {layout.shard_name(split, i, len(parts)): p for i, p in enumerate(parts)}

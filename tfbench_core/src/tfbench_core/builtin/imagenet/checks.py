@@ -20,7 +20,8 @@ _HEADER_BYTES = 12  # the length and its checksum
 _FRAME_BYTES = 16  # and the record's checksum, which follows it
 _FIRST_TAIL_BYTES = 256 << 10
 _LARGEST_RECORD_BYTES = 64 << 20
-_RECORDS_AT_ONCE = 64
+_BYTES_AT_ONCE = 512 << 10  # small, as the checks must not set the run's peak memory
+_MOST_AT_ONCE = 256
 
 
 def last_record(path: str, size: int) -> bytes:
@@ -92,7 +93,9 @@ def read_through(
     """Count a shard's records, checking each: checksum, schema, label and, on request, image."""
     count = 0
     with reading(path):
-        for records in tf.data.TFRecordDataset(path).batch(_RECORDS_AT_ONCE):
+        dataset = tf.data.TFRecordDataset(path)
+        largest = max((len(record.numpy()) for record in dataset.take(4)), default=0)
+        for records in dataset.batch(min(_BYTES_AT_ONCE // (largest + 1) + 1, _MOST_AT_ONCE)):
             try:
                 parsed = tf.io.parse_example(records, features(schema))
             except tf.errors.InvalidArgumentError as error:

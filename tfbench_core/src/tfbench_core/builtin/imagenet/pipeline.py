@@ -19,8 +19,10 @@ _OPEN_SHARDS = 10
 _REMOTE_BUFFER_BYTES = 8 << 20
 _RECIPE_SHUFFLE = 10_000
 _TIMING_SHUFFLE = 1_024  # a step takes no longer for it, and it needs a tenth of the memory
+_STEPS_AHEAD = 2
 _EVEN_ENOUGH = 0.9
 _SPLITS = {"train": layout.TRAIN, "eval": layout.VALIDATION}
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 @dataclass
@@ -60,23 +62,25 @@ def make(session: Session, split: str) -> Any:
             image = preprocessing.eval_image(jpeg, wanted.size, wanted.recipe)
         else:
             image = preprocessing.train_image(jpeg, wanted.size, wanted.recipe, seed)
-        return tf.cast(image, wanted.dtype), parsed[shards.schema.label]
+        label = parsed[shards.schema.label] - shards.schema.first_label
+        return tf.cast(image, wanted.dtype), _checked(label, wanted)
 
-    def with_labels(images: Any, stored: Any) -> Any:
-        labels = stored - shards.schema.first_label
-        valid = tf.reduce_all((labels >= 0) & (labels < wanted.classes))
-        problem = f"{BAD_LABEL} for the model's {wanted.classes} classes."
-        with tf.control_dependencies([tf.debugging.Assert(valid, [problem])]):
-            labels = tf.cast(labels, tf.int32)
-        return images, tf.one_hot(labels, wanted.classes) if wanted.one_hot else labels
-
-    plain = tf.autograph.experimental.do_not_convert
+    # Autotuning would size this buffer by the machine's free memory.
+    ahead = _STEPS_AHEAD * max(1, session.replicas // session.feeds.pipelines)
     return (
-        records.map(plain(example), num_parallel_calls=tf.data.AUTOTUNE)
+        records.map(_as_written(example), num_parallel_calls=tf.data.AUTOTUNE)
         .batch(session.batch_size, drop_remainder=split == "train")
-        .map(plain(with_labels))
-        .prefetch(tf.data.AUTOTUNE)
+        .prefetch(ahead)
     )
+
+
+def _checked(label: Any, wanted: target.Target) -> Any:
+    """On a GPU, or as a one-hot row of zeros, a bad label would pass unnoticed."""
+    problem = f"{BAD_LABEL} for the model's {wanted.classes} classes."
+    in_range = tf.debugging.Assert((label >= 0) & (label < wanted.classes), [problem])
+    with tf.control_dependencies([in_range]):
+        label = tf.cast(label, tf.int32)
+    return tf.one_hot(label, wanted.classes) if wanted.one_hot else label
 
 
 def _shards(session: Session, split: str) -> Shards:
@@ -122,9 +126,7 @@ def _records(session: Session, shards: Shards, *, shuffled: bool) -> Any:
             files = files.shuffle(len(shards.paths), session.scenario.seed)
     buffer = _REMOTE_BUFFER_BYTES if "://" in shards.folder else None
     records = files.interleave(
-        tf.autograph.experimental.do_not_convert(
-            lambda path: tf.data.TFRecordDataset(path, buffer_size=buffer)
-        ),
+        _as_written(lambda path: tf.data.TFRecordDataset(path, buffer_size=buffer)),
         cycle_length=min(_OPEN_SHARDS, len(shards.paths)),
         num_parallel_calls=tf.data.AUTOTUNE,
         deterministic=True,
