@@ -37,7 +37,7 @@ def tf():
 
 @pytest.fixture
 def trial(tf, tmp_path):
-    """Runs a real trial in the test process, which saves the seconds that a worker's start takes."""
+    """Runs a real trial in the test process, which saves the seconds of a worker's start."""
     from in_process import InProcess
 
     runner = InProcess(tmp_path)

@@ -34,7 +34,9 @@ def test_an_install_works_outside_the_checkout(tmp_path, way):
     wanted = {"path": [clone], "git": [f"git+file://{clone}"]}.get(way)
     if way == "wheels":
         projects = [clone / "tfbench_core", *clone.glob("plugins/*")]
-        call(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", "dist", *projects, cwd=tmp_path)
+        call(
+            sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", "dist", *projects, cwd=tmp_path
+        )
         wanted = list(tmp_path.glob("dist/*.whl"))
     call(venv / "bin" / "python", "-m", "pip", "install", *wanted, cwd=tmp_path)
     clone.rename(tmp_path / "gone")

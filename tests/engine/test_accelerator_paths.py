@@ -1,4 +1,4 @@
-"""GPU and TPU set-up, as far as a machine without them can show it. No real TPU resolver is made."""
+"""GPU and TPU set-up, as far as a machine without them can show it. The TPU resolver is fake."""
 
 import os
 from unittest import mock

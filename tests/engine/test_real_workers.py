@@ -15,8 +15,8 @@ from tfbench_core import Family, ModelSpec, Scenario, hookimpl
 
 @hookimpl
 def register_families():
-    options = {"model": "build_model"}
-    return [Family(name="tiny", scenarios=[Scenario(name="a", steps=11, warmup_steps=1, options=options)])]
+    run = Scenario(name="a", steps=11, warmup_steps=1, options={"model": "build_model"})
+    return [Family(name="tiny", scenarios=[run])]
 
 @hookimpl
 def build_model(scenario, context):

@@ -109,7 +109,9 @@ def make_plan(
     multi_worker = requested.strategy == "multi_worker_mirrored"
     place = cluster.find({**os.environ, **options.env}) if multi_worker else None
     hardware = scaling.Hardware(
-        gpus=len(host.gpus), tpu=bool(options.tpu), cluster_size=place and len(place.addresses)
+        gpus=len(host.gpus),
+        tpu=bool(options.tpu),
+        cluster_size=len(place.addresses) if place else None,
     )
     fitted = scaling.fit(
         requested, entry.family, given, hardware, quick=options.quick, exact=options.exact

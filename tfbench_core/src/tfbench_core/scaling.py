@@ -164,12 +164,13 @@ def _shrink(fitted: Fit, values: dict[str, Any]) -> None:
     if asked.mode == "train":
         values = {k: v for k, v in values.items() if k not in ("eval_every", "eval_examples")}
     small = asked.replace(**values)
-    if small.steps and small.warmup_steps is not None and small.warmup_steps >= small.steps:
+    steps, warmup = small.steps, small.warmup_steps
+    if steps and warmup is not None and warmup >= steps:
         # The scaled value gives way to the user's.
         if "steps" in values and "warmup_steps" in kept:
-            small = small.replace(steps=small.warmup_steps + small.steps)
+            small = small.replace(steps=warmup + steps)
         elif "warmup_steps" not in kept and values:
-            small = small.replace(warmup_steps=min(2, small.steps - 1))
+            small = small.replace(warmup_steps=min(2, steps - 1))
     if small.eval_every and asked.epochs and small.steps and "eval_every" not in {*values, *kept}:
         small = small.replace(eval_every=None)  # it counted epochs, and would now count steps
     fitted.scenario = small

@@ -92,8 +92,9 @@ class Pruner:
         zeros = sum(int(np.count_nonzero(kernel.numpy() == 0)) for kernel in self._kernels)
         sparsity = zeros / sum(map(models.size, self._kernels))
         context.record("sparsity", sparsity, unit="fraction")
-        if sparsity < 0.9 * self._schedule.final_sparsity:
+        s = self._schedule
+        if sparsity < 0.9 * s.final_sparsity:
             context.warn(
-                f"The weights are {sparsity:.1%} sparse: the run ended before the schedule reached "
-                f"{self._schedule.final_sparsity:.0%} at pruning.end_step={self._schedule.end_step}."
+                f"The weights are {sparsity:.1%} sparse: the run ended before the schedule's "
+                f"{s.final_sparsity:.0%} at pruning.end_step={s.end_step}."
             )

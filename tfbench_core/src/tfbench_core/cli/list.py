@@ -52,15 +52,16 @@ def describe(entry: Entry) -> dict[str, Any]:
 
 def _print_scenarios(catalog: Catalog, entries: Sequence[Entry], options: RunOptions) -> None:
     host = machine.glance()
-    rows, problems = [], {}
+    rows, problems = [], []
     for entry in entries:
         try:
             here = make_plan(catalog, entry, options, host).availability
         except UsageError as error:
-            here, problems[str(error)] = "cannot run", None
+            here = "cannot run"
+            problems.append(str(error))
         rows.append((entry.id, here, describe(entry)["description"]))
     # On a narrow terminal the ids get the room.
     columns = 3 if output.out.width >= max(len(entry.id) for entry in entries) + 50 else 2
     output.print_table(("scenario", "here", "description")[:columns], [r[:columns] for r in rows])
-    for problem in problems:
+    for problem in dict.fromkeys(problems):
         output.warn(problem)

@@ -144,4 +144,7 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
         values["python"] = values["python"] and interpreter(values["python"])
         return command(options=RunOptions(**{k: v for k, v in values.items() if v}), **given)
 
-    return functools.reduce(lambda inner, add: add(inner), reversed(_RUN_OPTIONS), wrapper)  # type: ignore[arg-type]
+    decorated: Callable[..., Any] = wrapper
+    for add in reversed(_RUN_OPTIONS):
+        decorated = add(decorated)
+    return decorated

@@ -40,7 +40,7 @@ def kinds_for(scenario: Scenario, family: Family, datasets: Iterable[str]) -> di
 
 def parse(raw: Mapping[str, Any], kinds: Mapping[str, Kind]) -> dict[str, Any]:
     """Check keys and values, and return the values in their canonical form."""
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for given, value in raw.items():
         if given == "pruning" and isinstance(value, Mapping):
             parsed |= parse({f"pruning.{key}": each for key, each in value.items()}, kinds)

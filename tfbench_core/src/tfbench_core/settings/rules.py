@@ -77,7 +77,7 @@ def _switches(s: Scenario) -> Iterator[str]:
     }
     for switch, on in needs_graph.items():
         if on and s.eager:
-            yield f"{switch} needs a traced graph, so it conflicts with eager=true. Set eager=false."
+            yield f"{switch} needs a graph, so it conflicts with eager=true. Set eager=false."
     if s.device == "tpu" and s.precision in ("fp16", "amp"):
         yield f"a TPU has no precision={s.precision}. Use bf16 or fp32."
     if s.cache and s.data == "synthetic":

@@ -106,7 +106,7 @@ class Session:
         per_epoch = self.feeds.steps_per_epoch(count=True)
         if per_epoch is None:
             raise BenchmarkError("This dataset has no end, so epochs has no meaning. Set steps.")
-        steps = per_epoch * (s.epochs or 1)
+        steps: int = per_epoch * (s.epochs or 1)
         if s.warmup_steps is not None and s.warmup_steps >= steps:
             problem = f"epochs={s.epochs} of this data make only {steps} steps."
             if "warmup_steps" in self.request.overridden:

@@ -44,7 +44,7 @@ class Timeline:
             yield "No step was left out as warm-up, so the rate includes tracing. Set warmup_steps."
         times = [span.step_time for span in (*early, *timed)]
         if self.automatic and warmup.never_settles(times, len(early)):
-            yield "The step time never settled, so the rate depends on the run's length. Use more steps."
+            yield "The step time never settled, so the rate is not stable. Use more steps."
         elif warmup.drifts(times[len(early) :]):
             yield "The step time never settled after the warm-up. Raise warmup_steps and steps."
 

@@ -23,11 +23,9 @@ def target(session: Session) -> Path | None:
     if not session.scenario.export or session.worker_index != 0:
         return None
     path = Path(session.scenario.export).expanduser().absolute()
-    if path.is_file() or (path.is_dir() and any(path.iterdir())):
-        if not (session.request.resume and (path / "saved_model.pb").is_file()):
-            raise BenchmarkError(
-                f"export={path} exists already. Remove it, or choose another path."
-            )
+    taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
+    if taken and not (session.request.resume and (path / "saved_model.pb").is_file()):
+        raise BenchmarkError(f"export={path} exists already. Remove it, or choose another path.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
