@@ -8,7 +8,7 @@ BATCH = 4
 
 
 def counts(tf, make_layer, shape):
-    """Forward and training FLOPs per example. The input gets a gradient, as a hidden layer's does."""
+    """Forward and training FLOPs per example, with a gradient for the input as well."""
     import keras
 
     from tfbench_core.worker import flops

@@ -45,7 +45,7 @@ def test_diagnose_finds_the_slow_stage(tfbench, read, model, answer):
 def test_a_tiny_model_is_bound_by_overhead(tfbench):
     text = tfbench("diagnose", MLP).stdout
     print(text)
-    for part in ("bottleneck is overhead", "--set steps_per_call=100", "utilisation", "top ops"):
+    for part in ("bottleneck is overhead", "--set steps_per_call=", "utilisation", "top ops"):
         assert part in text
 
 

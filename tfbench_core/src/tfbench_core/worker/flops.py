@@ -78,7 +78,7 @@ class _Frame:
         return total
 
     def _live(self, outputs: Iterable[Any]) -> dict[Any, set[int]]:
-        """The ops that would run, with their used outputs. A first layer's input gradient is not."""
+        """The ops that would run, with their used outputs. Unused gradients are traced too."""
         live: dict[Any, set[int]] = {}
         pending = [*outputs, *self._graph.control_outputs]
         while pending:
