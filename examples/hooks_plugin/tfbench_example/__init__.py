@@ -1,0 +1,1 @@
+"""One small plugin for each thing that can be supplied from outside."""
