@@ -104,6 +104,19 @@ def switches(scenario: Scenario) -> dict[str, Any]:
     }
 
 
+def sync(scenario: Scenario, strategy: Any) -> None:
+    """Return when this worker's devices have done all the work that they were given."""
+    if scenario.strategy == "multi_worker_mirrored":  # sync_devices fails on the peers' devices
+        for device in strategy.extended.worker_devices:
+            with tf.device(device):
+                tf.raw_ops.SyncDevice()
+    elif scenario.device == "tpu":  # a core runs programs in order, and the cores keep in step
+        with tf.device(strategy.extended.worker_devices[0]):
+            tf.add(0.0, 0.0).numpy()
+    else:
+        tf.test.experimental.sync_devices()
+
+
 def peak_host_memory() -> int:
     # On Linux, ru_maxrss starts from the parent's size, which may be a large notebook's.
     with suppress(OSError, IndexError):
@@ -116,7 +129,7 @@ def peak_device_memory(scenario: Scenario) -> int | None:
     """The largest peak of any accelerator, or None where TensorFlow keeps no count."""
     if scenario.device == "cpu":
         return None
-    names = [device.name for device in tf.config.list_logical_devices(scenario.device.upper())]
+    names = [f"{scenario.device.upper()}:{index}" for index in range(scenario.devices)]
     with suppress(ValueError, tf.errors.OpError):
         return int(max(tf.config.experimental.get_memory_info(name)["peak"] for name in names))
     return None

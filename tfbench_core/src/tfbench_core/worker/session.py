@@ -15,7 +15,7 @@ from tfbench_core.errors import BenchmarkError, Diverged
 from tfbench_core.model import ModelSpec
 from tfbench_core.protocol import EventWriter, Request
 from tfbench_core.results.schema import Window
-from tfbench_core.worker import finite, models, switches, weights
+from tfbench_core.worker import finite, models, runtime, switches, weights
 from tfbench_core.worker.feeds import Feeds
 from tfbench_core.worker.hooks import Hooks
 from tfbench_core.worker.meter import Instruments, Meter, Schedule
@@ -99,6 +99,9 @@ class Session:
 
     # Timing
 
+    def sync(self) -> None:
+        runtime.sync(self.scenario, self.strategy)
+
     def total_steps(self) -> int:
         s = self.scenario
         if s.steps:
@@ -123,7 +126,7 @@ class Session:
             timeline=self.timeline,
             events=self.events,
             phases=self.phases,
-            sync=tf.test.experimental.sync_devices,
+            sync=self.sync,
             calls_block=self.device == "cpu" and self.scenario.execution == "sync",
             before_first_step=self._before_first_step,
             after_first_step=lambda: switches.after_first_step(self),
@@ -163,10 +166,10 @@ class Session:
         self.phases.enter("measure" if not warmup else "warm-up" if spans else "trace")
         if not spans:
             self._before_first_step()
-        tf.test.experimental.sync_devices()
+        self.sync()
         started = time.perf_counter()
         outcome = work()
-        tf.test.experimental.sync_devices()
+        self.sync()
         seconds = time.perf_counter() - started
         if not spans:
             switches.after_first_step(self)

@@ -109,4 +109,4 @@ def _profile(session: Session) -> None:
         for step in range(_PROFILED_CALLS):
             with tf.profiler.experimental.Trace("step", step_num=step, _r=1):
                 session.replay()
-        tf.test.experimental.sync_devices()
+        session.sync()
