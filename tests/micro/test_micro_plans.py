@@ -52,9 +52,9 @@ def test_micro_and_accuracy_rows_run_in_full_on_a_cpu(catalog, plan, digits):
         assert plan(entry.id, data_dir=str(digits.gz())).availability == "full"
 
 
-def test_missing_data_is_listed_as_scaled_unless_it_was_asked_for(plan):
+def test_missing_data_is_listed_as_scaled_unless_the_run_needs_it(plan):
     assert plan(TAPE).scaled["data"] == ["mnist", "synthetic"]
-    assert plan("mnist:accuracy").scenario.top_1_min is None
+    assert plan("mnist:accuracy").availability == "needs data"
     assert "--data-dir" in plan(TAPE, {"data": "mnist"}).refusal
 
 

@@ -155,3 +155,25 @@ def test_a_damaged_test_file_is_found_before_training(trial, digits):
     with pytest.raises(BenchmarkError, match="t10k-labels"):
         options = {"data_dir": str(digits.folder)}
         trial(run_workload, data="mnist", mode="train_and_eval", options=options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("selector", [TAPE, FIT])
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {"execution": "async", "strategy": "one_device", "cache": True},
+        {"eager": True, "precision": "bf16"},
+        {"precision": "fp16", "devices": 2},
+    ],
+    ids=str,
+)
+def test_other_switches_train_from_given_weights(run, tmp_path, selector, switches):
+    donor = run(selector, workload="forward", seed=7)
+    donor.model.save_weights(path := str(tmp_path / "start.weights.h5"))
+    ran = run(selector, init_from=path, batch_size=2, train_examples=8, iterations=2, **switches)
+    # Adam moves a weight by about its learning rate in each step.
+    assert 1e-3 < np.abs(weights_of(ran) - weights_of(donor)).max() < 0.03
+    dtype = {"bf16": "bfloat16", "fp16": "float16"}.get(switches.get("precision"), "float32")
+    assert ran.model.layers[0].compute_dtype == dtype
+    assert hasattr(ran.model.optimizer, "dynamic_scale") == (dtype == "float16")

@@ -14,7 +14,7 @@ CALL, GRAPH = "call", "v1_graph"
 _GRAPH_TEXT = "trained in a v1 graph and Session, because Keras 3 cannot fit in graph mode"
 # By the end of the name: what is timed, and its settings. 1001 steps are 1000 after the first.
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
-    "": ("called directly", {"workload": CALL, "eager": True, "feed": "cached", "steps": 5000}),
+    "": ("called directly", {"workload": CALL, "eager": True, "feed": "cached", "steps": 2000}),
     "_fit": ("under Keras fit", {"workload": "fit"}),
     "_fit_graph_mode": (_GRAPH_TEXT, {"workload": GRAPH, "steps": 1100}),
     "_fit_run_model_eagerly": ("under Keras fit, run eagerly", {"workload": "fit", "eager": True}),
