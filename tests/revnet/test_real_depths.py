@@ -1,40 +1,50 @@
-"""Each real depth, scaled down, through the real program."""
+"""Each real depth under each kind of workload, scaled down."""
 
 import pytest
 
 from harness import value
+from tfbench_revnet.depths import CIFAR, DEPTHS
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    ("selector", "settings", "parameters"),
-    [
-        ("revnet38:train_synthetic", {"precision": "bf16", "xla": True}, 464_026),
-        ("revnet110:train_synthetic", {}, 1_725_578),
-        ("revnet164:train_synthetic", {"workload": "forward", "eager": True}, 1_650_346),
-        ("revnet56:eager_apply_async", {}, 20_553_064),
-        ("revnet56:eager_train_compiled_bs_16", {}, 20_553_064),
-        ("revnet104:train_synthetic", {"workload": "forward"}, 40_625_512),
-    ],
-)
-def test_throughput(tfbench, selector, settings, parameters):
-    result = tfbench.run(selector, settings=settings, timeout=800)
-    assert (result["status"], result["model"]["parameters"]) == ("ok", parameters)
-    assert value(result, "exp_per_second") > 0
-
-
-def test_train_and_eval_on_cifar(tfbench, cifar):
-    archive = cifar("cifar100", archive=True, per_file=70)
-    result = tfbench.run("revnet164:train_and_eval_cifar100", "--data-dir", archive, timeout=800)
-    assert result["model"]["parameters"] == 1_650_346 + 90 * 513
-    assert 0 <= value(result, "accuracy_top_1") <= 1
-
-
-@pytest.mark.parametrize("selector", ["revnet104:train_and_eval", "revnet56:train_and_eval_tpu"])
-def test_train_and_eval_on_imagenet_records(tfbench, selector):
+@pytest.fixture
+def records(tfbench):
     tfbench("data", "sample", "records", "--train", 32, "--validation", 16)
-    settings = {"export": "saved"} if "tpu" in selector else {}
-    result = tfbench.run(selector, "--data-dir", "records", settings=settings, timeout=800)
-    assert 0 <= value(result, "accuracy_top_1") <= 1
-    assert (tfbench.folder / "saved" / "saved_model.pb").is_file() == bool(settings)
+    return tfbench.folder / "records"
+
+
+@pytest.mark.parametrize("workload", ["forward", "train"])
+@pytest.mark.parametrize("family", DEPTHS)
+def test_throughput(trial, family, workload):
+    settings = {"workload": workload, "eager": True, "steps": 2, "warmup_steps": 1}
+    ran = trial(f"{family}:train_synthetic", options={"count_flops": None}, **settings)
+    assert ran.metrics["exp_per_second"] > 0
+    assert int(ran.model.optimizer.iterations.numpy()) == (2 if workload == "train" else 0)
+
+
+@pytest.mark.parametrize("family", DEPTHS)
+def test_train_and_eval(trial, cifar, request, family):
+    if DEPTHS[family].design is CIFAR:
+        name, folder = "train_and_eval_cifar10", cifar("cifar10", per_file=16)
+    else:
+        name, folder = "train_and_eval", request.getfixturevalue("records")
+    options = {"data_dir": str(folder), "count_flops": None}
+    ran = trial(f"{family}:{name}", options=options, steps=4)
+    assert ran.metrics["eval_examples"] == 16
+    assert 0 <= ran.metrics["accuracy_top_1"] <= 1
+
+
+def test_compiled_training_in_a_worker(tfbench):
+    result = tfbench.run("revnet56:eager_train_compiled_bs_16", timeout=800)
+    assert (result["status"], result["settings"]["xla"]) == ("ok", True)
+    assert result["model"]["parameters"] == 20_553_064
+
+
+def test_the_tpu_row_trains_on_two_cpus_and_exports(tfbench, records):
+    settings = {"export": "saved", "steps": 4}
+    selector = "revnet56:train_and_eval_tpu"
+    result = tfbench.run(selector, "--data-dir", records, settings=settings, timeout=800)
+    assert result["scaled"]["devices"] == [8, 2]
+    assert value(result, "eval_examples") == 16
+    assert (tfbench.folder / "saved" / "saved_model.pb").is_file()
