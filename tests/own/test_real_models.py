@@ -29,7 +29,7 @@ class Net(keras.Model):
         super().__init__()
         self.dense = layers.Dense(2)
 
-    def call(self, x):
+    def call(self, x, training):
         return self.dense(x)
 
 def build_model():
@@ -93,7 +93,7 @@ def test_a_subclassed_model_that_was_called_needs_no_data(run):
     source = """
     def called():
         model = Net()
-        model(floats(1, 5))
+        model(floats(1, 5), training=False)
         return compiled(model)
     """
     ran = run(SUBCLASSED, source, name=":called", batch_size=6)
@@ -379,5 +379,5 @@ def test_an_error_shows_the_users_frames_and_not_ours(run, source):
     number = next(i for i, line in enumerate(lines, 1) if "culprit" in line)
     assert f'bench0.py", line {number}' in text, text
     assert lines[number - 1].strip() in text, text
-    assert "site-packages" not in text, text
-    assert "tfbench_core" not in text, text
+    for ours in ("/keras/src/", "/tensorflow/python/", "/pluggy/", "tfbench_core"):
+        assert ours not in text, text

@@ -70,6 +70,11 @@ def test_a_series_that_never_settles_gets_a_warning(shape):
     assert warns([shape(i) * time for i, time in enumerate(NOISY_RUNS[4])])
 
 
+def test_a_short_run_that_keeps_only_its_last_window_gets_a_warning():
+    assert warns([0.03] * 30 + [0.01] * 10)
+    assert not warns([0.03] * 30 + [0.01] * 20)
+
+
 @given(st.lists(st.floats(1e-6, 100), min_size=1, max_size=60))
 def test_something_is_always_left_to_time(times):
     count = warmup.count_unsettled(times)

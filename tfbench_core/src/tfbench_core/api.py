@@ -30,7 +30,7 @@ Results = Result | PathLike | Iterable[Result | PathLike]
 def list_scenarios(*selectors: PathLike) -> list[Scenario]:
     """The scenarios that the selectors name, or all that are installed."""
     catalog = _catalog()
-    entries = catalog.select(map(os.fspath, selectors)) if selectors else catalog.entries
+    entries = catalog.select(os.fspath(s) for s in selectors) if selectors else catalog.entries
     return [entry.scenario for entry in entries]
 
 

@@ -98,7 +98,7 @@ def flags(command: Callable[..., Any]) -> Callable[..., Any]:
         selectors = [*selectors, *_split(given.pop("benchmark_methods"))]
         return command(selectors=selectors, options=options, calling=calling, **given)
 
-    return functools.reduce(lambda inner, add: add(inner), reversed(_FLAGS), wrapper)  # type: ignore[arg-type]
+    return functools.reduce(lambda inner, add: add(inner), reversed(_FLAGS), wrapper)
 
 
 def _split(values: Sequence[str]) -> list[str]:

@@ -27,14 +27,16 @@ def explain(error: BaseException) -> tuple[str, str]:
         return "diverged", str(error)
     if isinstance(error, BenchmarkError):
         return "error", str(error)
-    if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
-        if "No space left" not in str(error):
-            return "oom", f"Out of memory. Lower batch_size, or free some. {_text(error)}"
+    exhausted = isinstance(error, MemoryError) or kind == "ResourceExhaustedError"
+    if exhausted and "No space left" not in str(error):
+        return "oom", f"Out of memory. Lower batch_size, or free some. {_text(error)}"
     if isinstance(error, SystemExit):
         return "crashed", f"The code called exit({error.code!r}) before the end.{_frames(error)}"
     if "Mixing different tf.distribute.Strategy" in str(error):
         return "error", f"{OTHER_STRATEGY}{_frames(error)}"
-    return "error", f"{kind}: {_text(error).removeprefix(f'{kind}: ')}{_frames(error)}"
+    text = _text(error).removeprefix(f"{kind}: ")
+    notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
+    return "error", f"{kind}: {text}{_frames(error)}{notes}"
 
 
 def _text(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -56,8 +57,14 @@ def build(spec: ModelSpec, first_batch: Callable[[], Any]) -> None:
             x = tf.zeros((1, *spec.input_shape))
         else:
             x = keras.utils.unpack_x_y_sample_weight(first_batch())[0]
-        model(keras.tree.map_structure(lambda tensor: tensor[:1], x))
+        call_on_one(model, x)
     _require_our_scope(model)
+
+
+def call_on_one(model: Any, x: Any) -> Any:
+    """The outputs for a batch's first example, which give shapes without a whole batch's memory."""
+    flag = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
+    return model(keras.tree.map_structure(lambda tensor: tensor[:1], x), **flag)
 
 
 def _require_our_scope(model: Any) -> None:
@@ -72,7 +79,7 @@ def build_loss(model: Any, batch: Any) -> None:
     x, y, _ = keras.utils.unpack_x_y_sample_weight(
         keras.tree.map_structure(lambda tensor: tensor[:1], batch)
     )
-    outputs = model(x)
+    outputs = call_on_one(model, x)
     with keras.StatelessScope():
         model.compute_loss(x, y, outputs)
 
@@ -119,6 +126,7 @@ def inputs(spec: ModelSpec) -> Any:
         found = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
     except (AttributeError, ValueError):
         shape = (model.get_build_config() or {}).get("input_shape")
-        is_one_shape = isinstance(shape, list | tuple) and isinstance(shape[-1], int)
-        return tf.TensorSpec((None, *shape[1:]), model.compute_dtype) if is_one_shape else None
+        if isinstance(shape, list | tuple) and isinstance(shape[-1], int):  # one input's shape
+            return tf.TensorSpec((None, *shape[1:]), model.compute_dtype)
+        return None
     return keras.tree.map_structure(lambda t: tf.TensorSpec((None, *t.shape[1:]), t.dtype), found)

@@ -41,7 +41,8 @@ def batch(spec: ModelSpec, batch_size: int, dtype: str, seed: int) -> Any:
     x = keras.tree.pack_sequence_as(inputs, list(map(make, specs, readers)))
     if spec.classes:
         return x, tf.constant(random.integers(0, spec.classes, batch_size), tf.int32)
-    if getattr(model, "loss", None) is None:
+    own_loss = any(models.overrides(model, name) for name in ("train_step", "compute_loss"))
+    if getattr(model, "loss", None) is None and not (own_loss and model.compiled):
         return (x,)
     return x, _labels(model, x, batch_size, random)
 
@@ -61,8 +62,7 @@ def _readers(model: Any) -> list[list[Any]]:
 
 
 def _labels(model: Any, x: Any, batch_size: int, random: np.random.Generator) -> Any:
-    # One example gives the shapes, without the memory of a whole batch.
-    outputs = model(keras.tree.map_structure(lambda tensor: tensor[:1], x))
+    outputs = models.call_on_one(model, x)
     flat = keras.tree.flatten(outputs)
     names = sorted(outputs) if isinstance(outputs, dict) else getattr(model, "output_names", [])
     if isinstance(model.loss, dict):

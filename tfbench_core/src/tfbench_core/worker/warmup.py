@@ -31,7 +31,7 @@ def count_unsettled(times: Sequence[float]) -> int:
 
 def never_settles(times: Sequence[float], warmup: int) -> bool:
     """Whether the warm-up took most of the series, or the rest still drifts or swings."""
-    if len(times) >= 8 and warmup > 0.6 * len(times):
+    if (len(times) >= 8 and warmup > 0.6 * len(times)) or 3 <= warmup == len(times) - 1:
         return True
     return drifts(times[warmup:]) or _swings(times[warmup:])
 

@@ -46,7 +46,7 @@ class Placement:
 
     def device(self) -> AbstractContextManager[Any]:
         pinned = self._avoids_gpu and self._name == "off"
-        return tf.device("/CPU:0") if pinned else nullcontext()  # type: ignore[no-any-return]
+        return tf.device("/CPU:0") if pinned else nullcontext()
 
 
 def measure(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
@@ -93,6 +93,18 @@ class UserFile:
         if scenario.workload == "auto":
             context.in_effect("workload", "custom")
         return True
+
+    @hookimpl(wrapper=True, specname="run_workload")
+    def suspect_synthetic_data(self, context: Session) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except Exception as error:
+            if context.settings.get("data") == "synthetic" and not context.timeline.spans:
+                error.add_note(
+                    "The data was made up from the model's shapes. If it does not fit the model, "
+                    "define make_dataset(context)."
+                )
+            raise
 
     def _call(self, name: str, **offered: Any) -> Any:
         function = getattr(self._module, name, None)
