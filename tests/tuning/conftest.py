@@ -43,6 +43,7 @@ class Simulation:
         self.memory = lambda s: 2**28
         self.in_effect = lambda s: {}
         self.noise = 0.005
+        self.start_up = lambda: 7
         self.now = 0.0
         self.ran = []
         self._random = random.Random(0)
@@ -62,14 +63,14 @@ class Simulation:
         outcome.settings = s = s | self.in_effect(s)
         outcome.environment = {"cpu_threads": 4}
         self.ran.append(s)
-        self.now += 7
+        self.now += (start_up := self.start_up())
         step = self.step(s)
         if isinstance(step, str):
             outcome.status, outcome.message = step, f"acted out: {step}"
             return
         step *= self._random.lognormvariate(0, self.noise)
         steps, first = s["steps"] or 100, self.first_step(s)
-        seconds, most = first + steps * step, (plan.options.timeout or math.inf) - 7
+        seconds, most = first + steps * step, (plan.options.timeout or math.inf) - start_up
         self.now += min(seconds, most)
         if seconds > most:
             outcome.status, outcome.message = "timeout", "out of time"

@@ -78,6 +78,12 @@ def test_failed_endless_and_ignored_candidates_are_passed_over(sim):
     assert found["best"]["set"] == {"onednn": True} and sim.now <= 300
 
 
+def test_a_machine_that_gets_busy_cuts_the_search_and_not_the_confirmation(sim):
+    sim.step, sim.start_up = small_model, lambda: 7 if len(sim.ran) <= 3 else 24
+    found = sim.json("tune", "sim:plain", "--budget=260")
+    assert found["confirmation"]["new_trials"] >= 3 and sim.now <= 260
+
+
 def test_a_small_budget_says_what_it_left_out(sim):
     done = sim("tune", "sim:plain", "--budget", 20)
     assert "No change was confirmed" in done.stdout and "left untried" in done.stdout

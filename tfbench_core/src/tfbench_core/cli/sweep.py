@@ -76,7 +76,9 @@ def _optional(value: float | None, unit: str | None) -> str:
 
 
 _FIGURES: dict[str, Callable[[Row], str]] = {
-    "examples/s": lambda row: _optional(row.exp_per_second and row.exp_per_second.value, None),
+    "examples/s": lambda row: (
+        _optional(row.exp_per_second.value, None) if row.exp_per_second else ""
+    ),
     "95% interval": _interval,
     "vs best": lambda row: f"{row.relative:.2f}" if row.relative else "",
     "scaling efficiency": lambda r: f"{r.scaling_efficiency:.0%}" if r.scaling_efficiency else "",

@@ -71,7 +71,7 @@ def run(variants: Variants) -> Diagnosis:
             "exp_per_second": finding.ceiling * step * (real.value() or 0),
         },
         shares=finding.shares,
-        evidence={name: result and _evidence(result) for name, result in runs.items()},
+        evidence={name: _evidence(result) if result else None for name, result in runs.items()},
         advice=[
             {"text": tip.text, "set": tip.set, "flags": advice.as_flags(tip.set)}
             for tip in tips

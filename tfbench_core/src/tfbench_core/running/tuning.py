@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,8 @@ from tfbench_core.running.interleave import interleave
 from tfbench_core.running.variants import Variants, require_steps
 
 _PILOT_STEPS = 20
-_SECONDS = 2.0
+_TOO_SHORT = 1.0
+_SECONDS = 3.0  # for the starting point; a winner may need a tenth of it for the same steps
 _LEAST_PAIRS, _MOST_PAIRS = 2, 6
 _MARGIN = 1.1  # trials of one kind differ in length
 _MEMORY_SHARE = 0.8
@@ -68,6 +70,7 @@ class Tuner:
         self._deadline = self._clock() + budget
         self._fixed = set(variants.given)
         self._base: dict[str, Any] = {}
+        self._costs: list[float] = []
         self._found = Tuning(id=variants.start.id, notes=variants.notes)
 
     def run(self, *, batch_size: bool = False, precision: bool = False) -> Tuning:
@@ -97,7 +100,7 @@ class Tuner:
         s = start.result.settings
         timed = sum(window.steps for window in start.result.trials[0].windows)
         per_call = pace.steps_per_call(start.step, timed / pace.LEAST_CALLS)
-        if not fixed_length and pace.timed_seconds(start.result) < _SECONDS / 2:
+        if not fixed_length and pace.timed_seconds(start.result) < _TOO_SHORT:
             per_call = pace.steps_per_call(start.step)
             whole = max(per_call, s["steps_per_call"])
             length = pace.length(_SECONDS / start.step, whole, variants.start.scenario.warmup_steps)
@@ -242,7 +245,8 @@ class Tuner:
     def _trial(self, changes: dict[str, Any], length: dict[str, Any], room: float) -> _Point:
         began = self._clock()
         job = self._variants.run(self._base | changes | length, timeout=self._timeout(room))
-        return _Point(changes, length, job.result, self._clock() - began)
+        self._costs.append(self._clock() - began)
+        return _Point(changes, length, job.result, self._costs[-1])
 
     def _log(self, point: _Point, outcome: str) -> None:
         rate, changes = point.result.value(), self._base | point.changes
@@ -254,13 +258,20 @@ class Tuner:
     def _left(self) -> float:
         return self._deadline - self._clock()
 
+    def _pair_cost(self, point: _Point) -> float:
+        """The latest trials count too, since the machine may have become busier."""
+        lately = statistics.median_low(self._costs[-3:])
+        return _MARGIN * max(self._start.cost + point.cost, 2 * lately)
+
     def _pairs(self, point: _Point) -> int:
-        return int(self._left() / (_MARGIN * (self._start.cost + point.cost)))
+        return int(self._left() / self._pair_cost(point))
 
     def _reserve(self) -> float:
         """Time for the confirmation: about half the budget, within 2 to 4 pairs."""
-        pair = _MARGIN * (self._start.cost + self._best.cost)
-        return pair * max(_LEAST_PAIRS, min(4, round(self._budget / 2 / pair)))
+        pair = self._pair_cost(self._best)
+        # An interval from two pairs is three times as wide as one from three.
+        least = _LEAST_PAIRS + (self._best is not self._start)
+        return pair * max(least, min(4, round(self._budget / 2 / pair)))
 
 
 def _free_memory() -> int:
