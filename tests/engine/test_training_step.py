@@ -277,3 +277,14 @@ def test_async_work_is_inside_the_timed_window(tf, trial):
 
     ran = trial(run_workload, workload="custom", execution="async")
     assert ran.measurement["trial"]["windows"][0]["seconds"] >= 0.2
+
+
+@pytest.mark.parametrize("warmup", ["auto", 1])
+def test_a_second_trace_is_left_out_or_warned_about(tf, trial, warmup):
+    def make_dataset():  # the fifth batch is short
+        return tf.data.Dataset.from_tensor_slices((tf.ones((17, 3)), tf.ones((17, 1)))).batch(4)
+
+    ran = trial(spy_model(lambda x: x), make_dataset, steps=40, warmup_steps=warmup)
+    assert ran.metrics["retraces"] == 1
+    assert (ran.metrics["warmup_steps"] >= 5) == (warmup == "auto")
+    assert any("traced again" in text for text in ran.warnings) == (warmup == 1)

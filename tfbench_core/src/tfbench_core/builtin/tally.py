@@ -61,7 +61,7 @@ class Tally:
         self._counters = per_replica_counters(session, 2)
         self._examples = 0
         self._first_step = self._steps = done
-        self._traces = 0
+        self._traces = self._settled_traces = 0
         self._first_traces: int | None = None
         self._largest_batch = 0
         self._updates_before = self._updates()
@@ -83,6 +83,9 @@ class Tally:
             raise Diverged(f"The {what} is not finite at step {step}. {finite.FIX}")
         if self._first_traces is None:
             self._first_traces = self._traces
+        if self._traces > self._settled_traces:
+            self._settled_traces, timeline = self._traces, self._session.timeline
+            timeline.traced = len(timeline.spans) + 1
         new, self._examples = examples - self._examples, examples
         self._largest_batch = max(self._largest_batch, -(-new // (steps * self._session.replicas)))
         return new
@@ -93,8 +96,6 @@ class Tally:
         local_replicas = session.replicas // session.workers
         retraces = -(-(self._traces - (self._first_traces or 0)) // local_replicas)
         session.record("retraces", retraces, unit="count", better="lower")
-        if retraces:
-            session.warn(f"The step was traced {retraces} more time(s), for inputs of a new shape.")
         if self._largest_batch:
             switches.report(session, "batch_size", self._largest_batch)
         if not self._training:

@@ -30,11 +30,15 @@ class Timeline:
 
     spans: list[Span] = field(default_factory=list)
     automatic: bool = False
+    traced: int = 0
+    """The spans up to the last one that traced the step."""
 
     def split(self) -> tuple[list[Span], list[Span]]:
         """The warm-up, and the timed part."""
         if self.automatic:
             count = warmup.count_unsettled([span.step_time for span in self.spans])
+            if self.traced <= len(self.spans) // 2:  # as for the short last batch of an epoch
+                count = max(count, self.traced)
             return self.spans[:count], self.spans[count:]
         return [s for s in self.spans if s.warmup], [s for s in self.spans if not s.warmup]
 
@@ -42,6 +46,11 @@ class Timeline:
         early, timed = self.split()
         if timed and not early:
             yield "No step was left out as warm-up, so the rate includes tracing. Set warmup_steps."
+        elif timed and self.traced > len(early):
+            yield (
+                "The step was traced again, for inputs of a new shape, and the rate includes that. "
+                "Raise warmup_steps and steps, or batch with drop_remainder=True."
+            )
         times = [span.step_time for span in (*early, *timed)]
         if self.automatic and warmup.never_settles(times, len(early)):
             yield "The step time never settled, so the rate is not stable. Use more steps."
