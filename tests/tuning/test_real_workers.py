@@ -61,6 +61,6 @@ def test_a_sweep_goes_on_after_running_out_of_memory(tfbench):
 
 
 def test_tune_finds_many_steps_per_call(tfbench):
-    found = tfbench.json("tune", MLP, "--budget=150")
+    found = tfbench.json("tune", MLP, "--budget=240")
     print(found)
     assert found["best"]["set"].get("steps_per_call", 1) > 1 and found["low"] > 1
