@@ -8,7 +8,7 @@ import pytest
 
 from tfbench_core import BenchmarkError, Scenario
 from tfbench_core.protocol import PluginRef, Request
-from tiny import build_model, make_dataset
+from tiny import build_model, build_model_with_state, examples, make_dataset
 
 
 def request(overridden=(), tpu=None, **settings):
@@ -100,3 +100,29 @@ def test_the_nodes_that_ran_can_be_read(tf):
     private.start_recording_graphs()
     tf.function(lambda x: tf.matmul(x, x))(tf.random.normal((3, 3)))
     assert any("MatMul" in node.op for node in private.recorded_nodes())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_persistent_batch_norm_runs_the_fused_kernel_with_the_same_maths(trial, precision):
+    from tfbench_core.worker import runtime
+
+    hooks = (build_model_with_state, make_dataset)
+    settings = {
+        "workload": "train",
+        "steps": 1,
+        "precision": precision,
+        "options": {"profile": True},
+    }
+    images = examples()[0]
+    with mock.patch("tfbench_core.worker.trial._PROFILED_CALLS", 1):
+        plain = trial(*hooks, **settings)
+        with mock.patch.object(runtime, "switches", lambda _: {"persistent_batch_norm": True}):
+            fused = trial(*hooks, **settings)
+    profiles = [
+        next(r.session.output_dir.glob("**/*.xplane.pb")).read_bytes() for r in (plain, fused)
+    ]
+    assert [b"FusedBatchNormGrad" in profile for profile in profiles] == [False, True]
+    for expected, found in zip(*(r.model.layers[1].weights for r in (plain, fused)), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=2e-3)
+    fused.model.set_weights(plain.model.get_weights())
+    np.testing.assert_allclose(fused.model(images), plain.model(images), atol=1e-2)

@@ -178,3 +178,16 @@ def test_the_result_of_format_1_opens_whole():
     (result,) = store.read_file(path)
     stored, now = json.loads(path.read_text()), result.to_dict()
     assert {key: now[key] for key in stored} == stored
+
+
+def test_a_closed_pipe_does_not_hide_a_failure(fake):
+    process = fake.start("run", "fake:a", "--set=act=segfault")
+    process.stdout.close()
+    process.stderr.close()
+    assert process.wait(60) == 3
+    assert fake.saved()[0]["status"] == "crashed"
+
+
+def test_two_trials_may_not_share_an_export(fake):
+    done = fake("run", "fake", "--set=mode=train", "--set=export=model", code=2)
+    assert "3 trials would write to export=model" in done.stderr

@@ -90,6 +90,8 @@ def test_on_a_cluster_only_the_chief_keeps_a_result(fake):
     second, first = (place.tf_config() for place in reversed(cluster.on_loopback(2)))
     assert fake.json("run", "fake:a", "--set=workers=2", env={"TF_CONFIG": second}) == []
     assert fake.saved() == []
+    again = fake("run", "fake:a", "--set=workers=2", "--resume", env={"TF_CONFIG": second})
+    assert "import" not in again.stderr
     env = {"TF_CONFIG": first, "FAKE_ACT_A": "wait_to_join"}
     result = fake.run("fake:a", "--peer-timeout", 2, settings=TWO, env=env, code=3)
     assert "workers 1 (127.0.0.1:" in result["message"]

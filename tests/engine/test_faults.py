@@ -79,7 +79,7 @@ def test_nothing_survives_tfbench_and_resume_runs_the_rest(fake, number):
 def test_resume_takes_nothing_from_other_settings(fake):
     first = fake.run("fake:a")
     assert fake.run("fake:a", "--resume") == first
-    for other in (["--set", "batch_size=2"], ["--env", "OMP_NUM_THREADS=1"]):
+    for other in (["--set", "batch_size=2"], ["--env", "MY_SECRET=abcdef"], ["--exact"]):
         assert fake.run("fake:a", "--resume", *other)["run_id"] != first["run_id"]
     assert fake.saved()[0] == first
 

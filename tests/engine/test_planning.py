@@ -74,6 +74,8 @@ def test_spellings_that_people_use():
         ("mode=train top_1_min=0.1", "another mode"),
         ("workload=forward pruning=true", "pruning=none"),
         ("cache=true", "synthetic"),
+        ("xla=true persistent_batch_norm=true", "cuDNN"),
+        ("mode=train checkpoint_dir=gs://bucket/run", "local folder"),
         ("init_from=nowhere", "init_from=none"),
         ("plugins=nobody", "tfbench plugins"),
     ],
@@ -108,7 +110,7 @@ def test_the_cpu_stand_in_keeps_the_switches_that_act_there():
     assert scaled.scaled["image_size"] == [224, 64]
     assert (
         scaled.scaled["gpu_private_threads"]
-        == scaled.scaled["persistent_batch_norm"]
+        == plan().scaled["persistent_batch_norm"]
         == [True, False]
     )
     assert plan("resnet50:1_gpu_amp").scaled["precision"] == ["amp", "fp32"]

@@ -288,3 +288,69 @@ def test_a_second_trace_is_left_out_or_warned_about(tf, trial, warmup):
     assert ran.metrics["retraces"] == 1
     assert (ran.metrics["warmup_steps"] >= 5) == (warmup == "auto")
     assert any("traced again" in text for text in ran.warnings) == (warmup == 1)
+
+
+def test_a_second_xla_compilation_is_counted(tf, trial):
+    def make_dataset():
+        return tf.data.Dataset.from_tensor_slices((tf.ones((17, 3)), tf.ones((17, 1)))).batch(4)
+
+    ran = trial(spy_model(lambda x: x), make_dataset, workload="train", xla=True, steps=40)
+    assert (ran.metrics["retraces"], ran.metrics["warmup_steps"] >= 5) == (1, True)
+
+
+@pytest.mark.parametrize("workload", ["predict", "evaluate", "fit"])
+def test_waiting_for_input_is_on_the_clock(tf, trial, workload):
+    def make_dataset():
+        def batches():
+            while True:
+                time.sleep(0.02)
+                yield np.ones((4, 3), "float32"), np.ones((4, 1), "float32")
+
+        signature = (tf.TensorSpec((4, 3)), tf.TensorSpec((4, 1)))
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
+        return dataset.with_options(options)
+
+    settings = {"workload": workload, "steps": 40, "warmup_steps": 10, "steps_per_call": 5}
+    assert trial(spy_model(lambda x: x), make_dataset, **settings).metrics["exp_per_second"] < 250
+
+
+@pytest.mark.parametrize("scale", ["dynamic", 128])
+def test_a_step_that_does_not_scale_its_loss_still_learns(tf, trial, scale):
+    def build_model():
+        import keras
+
+        class Own(keras.Sequential):
+            def train_step(self, batch):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean(tf.cast(self(tf.ones_like(batch[0])), tf.float32))
+                self.optimizer.apply(tape.gradient(loss, self.weights), self.weights)
+                return {"loss": loss}
+
+        model = Own([keras.Input((1,)), keras.layers.Dense(1, None, False, "zeros")])
+        model.compile(keras.optimizers.SGD(1.0), "mse")
+        return model
+
+    ran = trial(build_model, precision="fp16", loss_scale=scale, steps=20)
+    assert weights_of(ran) == [-20]
+    assert ran.settings["loss_scale"] is None
+    assert any("loss_scale is none" in text for text in ran.warnings)
+
+
+def test_loss_scaling_does_not_hide_broken_gradients(tf, trial):
+    @tf.custom_gradient
+    def see(x):
+        return x, lambda dy: dy * np.nan
+
+    with pytest.raises(Diverged, match="at any loss scale"):
+        trial(spy_model(see), workload="train", precision="fp16", steps=20)
+
+
+def test_a_plugins_loop_on_two_replicas_can_diverge(tf, trial):
+    def run_workload(context):
+        context.measure(lambda: context.strategy.run(tf.function(lambda: tf.constant(np.nan))))
+        return True
+
+    with pytest.raises(Diverged):
+        trial(run_workload, workload="custom", devices=2)

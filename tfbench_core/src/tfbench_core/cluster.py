@@ -20,6 +20,11 @@ class Cluster:
     addresses: tuple[str, ...]
     index: int
 
+    def on_same_host(self) -> list[int]:
+        """The workers that share this one's host, itself included."""
+        hosts = [address.rpartition(":")[0] for address in self.addresses]
+        return [index for index, host in enumerate(hosts) if host == hosts[self.index]]
+
     def tf_config(self) -> str:
         task = {"type": "worker", "index": self.index}
         return json.dumps({"cluster": {"worker": self.addresses}, "task": task})

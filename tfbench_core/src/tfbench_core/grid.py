@@ -17,7 +17,6 @@ _PRECISIONS: dict[str, dict[str, Any]] = {
 _FP16, _DYNAMIC = _PRECISIONS["_fp16"], _PRECISIONS["_fp16_dynamic"]
 _ONE = {"strategy": "one_device"}
 _EIGHT = {"strategy": "mirrored", "devices": 8}
-_GPU = {"device": "gpu", "persistent_batch_norm": True}
 
 
 def imagenet_grid(**settings: Any) -> list[Scenario]:
@@ -28,7 +27,11 @@ def imagenet_grid(**settings: Any) -> list[Scenario]:
     base = Scenario(
         name="", workload="train", data="synthetic", image_size=224, batch_size=128, steps=110
     ).replace(warmup_steps=10)
-    rows = [base.replace(name=name, **_GPU | own) for name, own in _gpu_rows()]
+    rows = [
+        # XLA brings its own batch norm in place of cuDNN's.
+        base.replace(name=name, device="gpu", persistent_batch_norm=not own.get("xla"), **own)
+        for name, own in _gpu_rows()
+    ]
     rows += [
         base.replace(name=f"{shape}_tpu_bf16", devices=cores, batch_size=batch).replace(
             device="tpu", strategy="tpu", precision="bf16", steps_per_call=10

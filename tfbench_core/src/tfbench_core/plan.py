@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -137,7 +137,7 @@ def make_plan(
         needs=tuple(dict.fromkeys(fitted.needs)),
         refusal=refusal,
         needs_data=refusal == missing,
-        warnings=(host.warning,) if host.warning and requested.device != "cpu" else (),
+        warnings=tuple(_warnings(requested, options, host)),
         named=named,
         data_owner=source[1] if source else None,
         data_path=data_path,
@@ -145,6 +145,13 @@ def make_plan(
         gpus=host.gpus,
         place=place,
     )
+
+
+def _warnings(requested: Scenario, options: RunOptions, host: machine.Machine) -> Iterator[str]:
+    if host.warning and requested.device != "cpu":
+        yield host.warning
+    if options.tpu and requested.device != "tpu":
+        yield "The TPU is not used, since this is no TPU scenario. Add --set device=tpu to use it."
 
 
 def _canonical(entry: Entry, valid: Mapping[str, Kind]) -> Scenario:

@@ -49,6 +49,8 @@ class Request:
     overridden: list[str] = field(default_factory=list)
     owner: PluginRef
     named: list[PluginRef] = field(default_factory=list)
+    switches_checked: bool = False
+    """Whether the family refuses the switches that its own workloads cannot honour."""
     data_owner: PluginRef | None = None
     replaced_data: bool = False
     """Whether `--set` or scaling put other data in place of the scenario's own."""

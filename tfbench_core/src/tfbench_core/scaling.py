@@ -128,6 +128,8 @@ def _fit_switches(fitted: Fit) -> None:
     s = fitted.scenario
     if s.all_reduce and s.devices * s.workers == 1:
         fitted.drop("all_reduce", None, "needs several replicas")
+    elif s.all_reduce == "hierarchical_copy" and s.devices % 2:
+        fitted.drop("all_reduce", None, "needs an even number of GPUs, or it loses a gradient")
     if s.workload == "fit" and s.workers > 1:
         fitted.drop("workload", "train", "needs one worker: Keras cannot fit on several")
 

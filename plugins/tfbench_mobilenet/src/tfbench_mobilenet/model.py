@@ -13,6 +13,8 @@ TRAIN_IMAGES = 1_281_167
 
 
 def build(scenario: Scenario, context: Context) -> ModelSpec:
+    if scenario.data == "synthetic":
+        context.epoch_size(TRAIN_IMAGES)
     shape = (scenario.image_size, scenario.image_size, 3)
     images = keras.Input(shape, dtype=keras.mixed_precision.global_policy().compute_dtype)
     base = keras.applications.MobileNet(

@@ -15,6 +15,8 @@ _SMOOTHING = 0.1
 
 
 def build(scenario: Scenario, context: Context) -> ModelSpec:
+    if scenario.data == "synthetic":
+        context.epoch_size(TRAIN_IMAGES)
     size = scenario.image_size or 224
     if scenario.family == "trivial":
         network = model.trivial(size)

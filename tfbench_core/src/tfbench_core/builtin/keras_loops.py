@@ -114,6 +114,8 @@ def _time(
             session.replay = lambda: function(data)
         logs = function(data)
         meter.end(per_call)
+        if not meter.finished:  # predict fetches its next batches before it calls again
+            meter.begin(per_call)
         return logs
 
     length = {"steps_per_epoch": steps, "shuffle": False} if workload == "fit" else {"steps": steps}

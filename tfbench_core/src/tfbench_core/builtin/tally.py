@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfbench_core.errors import Diverged
-from tfbench_core.worker import finite, loss_scale, switches
+from tfbench_core.worker import finite, loss_scale, models, switches
 from tfbench_core.worker.session import Session
 
 
@@ -65,6 +65,15 @@ class Tally:
         self._first_traces: int | None = None
         self._largest_batch = 0
         self._updates_before = self._updates()
+        self._first_rate: float | None = None
+        self._recompiles = 0
+        self._own_step = None
+        if (
+            training
+            and session.setting("loss_scale")
+            and models.overrides(self._model, "train_step")
+        ):
+            self._own_step = loss_scale.OwnStepWatch(self._model.optimizer)
 
     def add(self, x: Any, is_finite: Any) -> None:
         """Call once per step, on each replica."""
@@ -81,21 +90,30 @@ class Tally:
             step = self._steps - max(1, *(int(each.numpy()[1]) for each in own)) + 1
             what = "loss" if self._training else "loss or output"
             raise Diverged(f"The {what} is not finite at step {step}. {finite.FIX}")
-        if self._first_traces is None:
-            self._first_traces = self._traces
-        if self._traces > self._settled_traces:
-            self._settled_traces, timeline = self._traces, self._session.timeline
-            timeline.traced = len(timeline.spans) + 1
         new, self._examples = examples - self._examples, examples
+        self._note_traces(new / steps)
         self._largest_batch = max(self._largest_batch, -(-new // (steps * self._session.replicas)))
         return new
+
+    def _note_traces(self, examples_per_step: float) -> None:
+        traced = self._traces > self._settled_traces
+        self._settled_traces = self._traces
+        if self._first_traces is None:
+            self._first_traces, self._first_rate = self._traces, examples_per_step
+        elif self._first_rate not in (None, examples_per_step):
+            # XLA compiles again for the first batch of another size, even within one trace.
+            self._first_rate = None
+            if self._session.setting("xla") and not traced:
+                traced, self._recompiles = True, 1
+        if traced:
+            self._session.timeline.traced = len(self._session.timeline.spans) + 1
 
     def finish(self) -> None:
         """Record the metrics, and refuse a run whose training did not happen."""
         session = self._session
         local_replicas = session.replicas // session.workers
         retraces = -(-(self._traces - (self._first_traces or 0)) // local_replicas)
-        session.record("retraces", retraces, unit="count", better="lower")
+        session.record("retraces", retraces + self._recompiles, unit="count", better="lower")
         if self._largest_batch:
             switches.report(session, "batch_size", self._largest_batch)
         if not self._training:
@@ -103,7 +121,10 @@ class Tally:
         # A ReLU can hide NaN from the loss, and the last update is not seen by any loss.
         if not finite.all_finite(self._model.trainable_weights):
             raise Diverged(f"The weights are not finite after step {self._steps}. {finite.FIX}")
-        self._record_skipped()
+        if self._own_step and not self._own_step.scaled:
+            switches.report(session, "loss_scale", None)
+        else:
+            self._record_skipped()
 
     def _updates(self) -> int | None:
         """The optimizer's count of updates, where loss scaling can make it fall behind."""
@@ -117,10 +138,10 @@ class Tally:
         steps, after = self._steps - self._first_step, self._updates()
         skipped = 0 if after is None else max(0, steps - after + (self._updates_before or 0))
         self._session.record("skipped_steps", skipped, unit="count", better="lower")
-        # By then the scale is at or below 1, where an overflow is not the scale's doing.
-        if skipped == steps > 15:
+        # Below 1, an overflow is not the scale's doing.
+        if skipped and float(self._model.optimizer.dynamic_scale.numpy()) < 1:
             raise Diverged(
-                f"Gradients were not finite in all steps up to step {steps}. {finite.FIX}"
+                f"Gradients are not finite at any loss scale, by step {self._steps}. {finite.FIX}"
             )
         early = sum(span.window.steps for span in self._session.timeline.split()[0])
         if skipped > early + 0.01 * steps:

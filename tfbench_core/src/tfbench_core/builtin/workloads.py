@@ -33,7 +33,9 @@ _OWN_LOOPS = {"train": loop.train, "forward": loop.forward, "input": loop.input_
 def _choose(session: Session) -> str:
     """A compiled model runs as its author runs it, wherever Keras can."""
     spec = session.spec()
-    if not spec.model.compiled and not (session.scenario.pruning or session.scenario.loss_scale):
+    must_train = session.scenario.pruning or "loss_scale" in session.request.overridden
+    if not spec.model.compiled and not must_train:
+        session.in_effect("loss_scale", None)
         session.warn(
             "The model is not compiled, so inference is timed. Compile it to time training."
         )

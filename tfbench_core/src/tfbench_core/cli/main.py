@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any
 import click
 
 from tfbench_core import exits
+from tfbench_core.cli import streams
 from tfbench_core.errors import BenchmarkError, UsageError, did_you_mean
 
 # Each is a module here with a `command`, imported only when it is wanted.
@@ -46,12 +46,7 @@ class _Program(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            try:
-                super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
-        except BrokenPipeError:  # as in `tfbench list | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            super().invoke(ctx)
         except KeyboardInterrupt:
             _stop("Interrupted.", exits.INTERRUPTED)
         except UsageError as error:
@@ -92,7 +87,5 @@ def main() -> None:
     for number in _SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError):
-            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    streams.install()
     program(prog_name="tfbench")

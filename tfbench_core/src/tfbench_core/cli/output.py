@@ -14,17 +14,10 @@ from rich.text import Text
 _UNLIMITED = 10_000
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        if not self.stderr:
-            raise BrokenPipeError
-        self.quiet = True  # nobody reads the progress any more, but the run goes on
-
-
 def _console(*, stderr: bool) -> Console:
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     width = _UNLIMITED if piped else None
-    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
 out = _console(stderr=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import platform
 import re
@@ -21,7 +22,7 @@ from tfbench_core.results import redaction
 def capture(extra_env: Mapping[str, str], code_folder: Path) -> dict[str, Any]:
     """`code_folder` is where the measured code lives: its git commit is recorded."""
     commit = _git(code_folder, "rev-parse", "HEAD")
-    changes = commit and _git(code_folder, "status", "--porcelain", "--untracked-files=no")
+    changes = commit and _git(code_folder, "diff", "--no-ext-diff", "--no-textconv", "HEAD")
     gpus = machine.driver_gpus()
     return {
         "tfbench": version("tfbench-core"),
@@ -33,6 +34,7 @@ def capture(extra_env: Mapping[str, str], code_folder: Path) -> dict[str, Any]:
         "variables": redaction.variables(extra_env),
         "git_commit": commit,
         "git_dirty": bool(changes) if commit else None,
+        "git_diff": hashlib.sha256(changes.encode()).hexdigest()[:12] if changes else None,
     }
 
 

@@ -8,12 +8,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tfbench_core.settings.kinds import KINDS
+
 HIDDEN = "[hidden]"
+_WORDS = {"synthetic", "imagenet", *(choice for kind in KINDS.values() for choice in kind.choices)}
 _TUNING = re.compile(
     r"(TF_(?!VAR_|CLI_|CONFIG$)|XLA_|CUDA_|CUDNN_|NVIDIA_TF32|NCCL_|KERAS_|OMP_|KMP_|MKL_|"
     r"ONEDNN_|DNNL_|OPENBLAS_|LD_PRELOAD$)"
 )
-_SECRET_WORD = r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|APIKEY|AUTH(?!OR)|SIGNATURE"
+_SECRET_WORD = (
+    r"TOKEN(?!S|IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|APIKEY|AUTH(?!OR)|SIGNATURE"
+)
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(^|_)(KEY|KEYS|PASS|PAT|PIN|DSN|JWT)($|_)|_PWD$", re.I)
 _HARMLESS = re.compile(r"-?\d{1,6}(\.\d{1,6})?|true|false|on|off|yes|no|", re.I)
 _INLINE = re.compile(
@@ -37,7 +42,12 @@ def _shown(name: str, value: str) -> str:
         return HIDDEN
     if _TUNING.match(name) or _HARMLESS.fullmatch(value):
         return _hide_inline(value)
-    return f"[digest {hashlib.sha256(os.fsencode(value)).hexdigest()[:4]}]"
+    return f"[digest {digest(value)}]"
+
+
+def digest(text: str) -> str:
+    """Long enough to show a change, and too short to give the text away."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:4]
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -58,7 +68,8 @@ class Redactor:
         found |= {
             value
             for name, value in extra.items()
-            if len(value) >= 8 and not _TUNING.match(name) and not os.path.exists(value)
+            if len(value) >= 8
+            and not (_TUNING.match(name) or value in _WORDS or os.path.exists(value))
         }
         lines = {line for value in found for line in value.splitlines() if len(line) >= 8}
         self._secrets = sorted(found | lines, key=len, reverse=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -25,6 +26,8 @@ _ACTIVE = ".active"
 def prepare(output: Path) -> None:
     """Refuse an output folder that could not take a result."""
     try:
+        if re.fullmatch(r"[a-z0-9]{2,}:", next(iter(output.parts), "")):
+            raise OSError("it is not a local folder")
         output.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=output) as probe:
             probe.write(b"probe")
@@ -42,8 +45,12 @@ def create(output: Path, identity: Mapping[str, Any]) -> Path:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{store.slug(identity['id'])}-{secrets.token_hex(3)}"
     folder = output.absolute() / name
     folder.mkdir(parents=True)
-    write_atomically(folder / store.RUN_FILE, store.to_json({**identity, "at": time.time()}))
+    label(folder, identity)
     return folder
+
+
+def label(folder: Path, identity: Mapping[str, Any]) -> None:
+    write_atomically(folder / store.RUN_FILE, store.to_json({**identity, "at": time.time()}))
 
 
 def earlier(output: Path, scenario_id: str) -> Iterator[tuple[Path, dict[str, Any]]]:

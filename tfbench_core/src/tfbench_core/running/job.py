@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tfbench_core.atomic import write_atomically
 from tfbench_core.plan import Plan
 from tfbench_core.plugins import Plugins
 from tfbench_core.protocol import Event, Request
@@ -62,7 +63,7 @@ class Job:
         self._identity = resume.identity(plan, self.result.environment)
         self._earlier: list[Path] = []
         if plan.refusal:
-            self._failure = ("skipped", plan.refusal)
+            self._failure = ("skipped", self._redact(plan.refusal))
             return
         resume.check_checkpoint_dir(plan)
         if plan.options.resume:
@@ -99,6 +100,7 @@ class Job:
             except BlockingIOError:
                 continue
             self.folder = folder
+            folders.label(folder, self._identity)
             earlier = resume.stored(folder)
             if earlier and earlier.trials:
                 self.result, self._reused, self.saved = earlier, earlier.measured, True
@@ -162,7 +164,7 @@ class Job:
             started=_now(),
             requested=self._redact(plan.requested.settings),
             settings=self._redact(plan.scenario.settings),
-            scaled=plan.scaled,
+            scaled=self._redact(plan.scaled),
             model={"parameters": None, "flops_per_example": None},
             environment=self._redact(found),
             warnings=list(plan.warnings),
@@ -217,11 +219,14 @@ class Job:
 
     def _save(self, result: Result) -> None:
         self.saved = False
-        if self.folder is None or not self.is_chief:
+        if self.folder is None:
             return
         try:
-            store.save(result, self.folder)
-            self.saved = True
+            if self.is_chief:
+                store.save(result, self.folder)
+                self.saved = True
+            else:
+                write_atomically(self.folder / resume.PEER_FILE, store.to_json(result))
         except OSError as error:
             self._observer.warning(f"Could not save the result in {self.folder}: {error.strerror}.")
 
@@ -234,6 +239,7 @@ def request_for(plan: Plan, folder: Path, *, first: bool, started: float) -> Req
         overridden=list(plan.overridden),
         owner=plan.entry.owner,
         named=list(plan.named),
+        switches_checked=plan.entry.family.check is not None,
         data_owner=plan.data_owner,
         replaced_data=plan.scenario.data not in ("auto", plan.entry.scenario.data),
         data_path=plan.data_path,

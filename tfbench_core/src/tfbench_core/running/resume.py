@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from tfbench_core import checkpoints
+from tfbench_core import checkpoints, machine
 from tfbench_core.errors import UsageError
 from tfbench_core.plan import Plan
 from tfbench_core.results import store
-from tfbench_core.results.redaction import Redactor
+from tfbench_core.results.redaction import Redactor, digest
 from tfbench_core.results.schema import Result
 from tfbench_core.running import folders
 
+PEER_FILE = "progress.json"
+"""What a host other than the chief keeps, so that all hosts resume at the same place."""
 # Trials are samples of one thing only while these stay the same.
-_CONDITIONS = ("cpu", "cpu_threads", "driver", "variables", "git_commit", "data_path")
+_CONDITIONS = (
+    "cpu",
+    "cpu_threads",
+    "driver",
+    "variables",
+    "git_commit",
+    "git_diff",
+    "plugins",
+    "data_path",
+)
 
 
 def identity(plan: Plan, environment: Mapping[str, Any]) -> dict[str, Any]:
     """What must match for a later run to count as the same one."""
     conditions = {key: environment.get(key) for key in _CONDITIONS}
-    conditions |= {"python": plan.options.python, "code": plan.entry.owner.arguments}
+    conditions |= {key: getattr(plan.options, key) for key in ("python", "tpu", "exact", "profile")}
+    conditions |= {
+        "code": plan.entry.owner.arguments,
+        "gpus": [gpu.get("name") for gpu in machine.driver_gpus()],
+        "place": plan.place and plan.place.index,
+        "env": digest(json.dumps(sorted(plan.options.env.items()))),
+    }
     for package in ("tensorflow", "keras"):
         with suppress(PackageNotFoundError):
             conditions[package] = version(package)
@@ -44,14 +62,16 @@ def candidates(plan: Plan, wanted: Mapping[str, Any]) -> list[Path]:
         return []
     refusal = None
     for folder, found in runs:
-        if any(folder.glob(f"trial-*/{checkpoints.DEFAULT_FOLDER}/step-*")):
+        result = stored(folder)
+        unfinished = not (result and result.measured)
+        if unfinished and any(folder.glob(f"trial-*/{checkpoints.DEFAULT_FOLDER}/step-*")):
             try:
                 checkpoints.require_same_settings(folder, found, plan.scenario)
             except UsageError as error:
                 refusal = refusal or error
                 continue
             # Training may go on elsewhere, or with other gates, but finished trials may not mix.
-            if not ((result := stored(folder)) and result.trials):
+            if not (result and result.trials):
                 return [folder]
     if refusal:
         raise refusal
@@ -59,8 +79,9 @@ def candidates(plan: Plan, wanted: Mapping[str, Any]) -> list[Path]:
 
 
 def stored(folder: Path) -> Result | None:
-    with suppress(UsageError):
-        return store.read_file(folder / store.RESULT_FILE)[0]
+    for name in (store.RESULT_FILE, PEER_FILE):
+        with suppress(UsageError):
+            return store.read_file(folder / name)[0]
     return None
 
 
@@ -70,8 +91,6 @@ def check_checkpoint_dir(plan: Plan) -> None:
     if not s.checkpoint_dir or s.mode == "eval":
         return
     folder = Path(s.checkpoint_dir).expanduser()
-    if plan.options.trials > 1:
-        raise UsageError("Several trials cannot share one checkpoint_dir. Drop it, or --trials.")
     if not (found := checkpoints.listed(folder)):
         return
     if not plan.options.resume:
@@ -83,3 +102,18 @@ def check_checkpoint_dir(plan: Plan) -> None:
         checkpoints.require_same_settings(folder, checkpoints.read_state(found[-1]), s)
     except OSError as error:
         raise UsageError(f"Cannot read {found[-1]}: {error.strerror}. Move it away.") from None
+
+
+def check_not_shared(plans: Sequence[Plan]) -> None:
+    """Refuse a folder that two trials would write to, before either has trained."""
+    for key in ("checkpoint_dir", "export"):
+        writers: Counter[str] = Counter()
+        for plan in plans:
+            only_read = key == "checkpoint_dir" and plan.scenario.mode == "eval"
+            if (folder := getattr(plan.scenario, key)) and not only_read:
+                writers[folder] += plan.options.trials
+        for folder, count in writers.items():
+            if count > 1:
+                raise UsageError(
+                    f"{count} trials would write to {key}={folder}. Run one scenario, one trial."
+                )

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from tfbench_core.plan import Plan
 from tfbench_core.plugins import Plugins
 from tfbench_core.results.schema import Result
-from tfbench_core.running import folders
+from tfbench_core.running import folders, resume
 from tfbench_core.running.job import Job, Observer
 
 
 def make_jobs(plans: Sequence[Plan], plugins: Plugins, observer: Observer) -> list[Job]:
     """Jobs for the plans. Whatever can be refused is refused here, before any work."""
+    resume.check_not_shared(plans)
     for output in {plan.options.output for plan in plans}:
         folders.prepare(output)
     return [Job(plan, plugins, observer) for plan in plans]

@@ -108,15 +108,17 @@ def _lend_modules(plan: Plan, folder: Path) -> str:
 def _places(plan: Plan) -> list[tuple[int, dict[str, str]]]:
     """Each local worker's index and its own variables."""
     s = plan.scenario
-    if plan.place:
-        return [(plan.place.index, {"TF_CONFIG": plan.place.tf_config()})]
-    if s.workers == 1:
+    if s.workers == 1 and not plan.place:
         return [(0, {})]
     places = []
-    for place in cluster.on_loopback(s.workers):
-        env = {"TF_CONFIG": place.tf_config(), "no_grpc_proxy": "127.0.0.1"}
-        if s.device == "gpu":
-            first = place.index * s.devices
+    for place in [plan.place] if plan.place else cluster.on_loopback(s.workers):
+        env = {"TF_CONFIG": place.tf_config()}
+        if not plan.place:
+            env["no_grpc_proxy"] = "127.0.0.1"
+        # With fewer GPUs in sight, a scheduler has shared them out already.
+        neighbours = place.on_same_host()
+        if s.device == "gpu" and len(plan.gpus) >= len(neighbours) * s.devices:
+            first = neighbours.index(place.index) * s.devices
             env["CUDA_VISIBLE_DEVICES"] = ",".join(plan.gpus[first : first + s.devices])
         places.append((place.index, env))
     return places

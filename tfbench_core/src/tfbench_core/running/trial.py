@@ -124,7 +124,10 @@ class Watch:
         endings = [each.ending for each in self._all if each.ending]
         if len(endings) < len(self._all):
             return False
-        self.outcome.measurement = msgspec.convert(endings[0]["measurement"], Measurement)
+        try:
+            self.outcome.measurement = msgspec.convert(endings[0]["measurement"], Measurement)
+        except msgspec.ValidationError as error:
+            return self._fail("error", self._all[0], f"recorded a value of a wrong type: {error}.")
         self.outcome.status = "ok"
         return True
 

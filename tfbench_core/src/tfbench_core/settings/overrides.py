@@ -92,8 +92,16 @@ def _implied(scenario: Scenario, given: Mapping[str, Any]) -> dict[str, Any]:
         precision = given.get("precision", scenario.precision)
         scales = precision in ("fp16", "amp") and workload in TRAINING
         implied["loss_scale"] = (scenario.loss_scale or "dynamic") if scales else None
-    if "data" in given and given["data"] == "synthetic":
+    if "workload" in given and workload not in TRAINING:
+        implied["all_reduce"] = None
+    if given.get("mode") == "eval":
+        implied |= {"loss_scale": None, "steps_per_call": 1}
+    if given.get("data") == "synthetic":
         implied["cache"] = False
+    if given.get("feed") == "cached":
+        implied |= {"cache": False, "data_threads": None}
+    if given.get("xla"):
+        implied["persistent_batch_norm"] = False
     return implied
 
 

@@ -78,6 +78,10 @@ def _switches(s: Scenario) -> Iterator[str]:
     for switch, on in needs_graph.items():
         if on and s.eager:
             yield f"{switch} needs a graph, so it conflicts with eager=true. Set eager=false."
+    if s.persistent_batch_norm and s.xla:
+        yield "persistent_batch_norm is cuDNN's, which XLA does not use. Turn one of them off."
+    if s.feed == "cached" and (s.cache or s.data_threads):
+        yield "feed=cached reads one batch, so cache and data_threads do nothing. Use feed=dataset."
     if s.device == "tpu" and s.precision in ("fp16", "amp"):
         yield f"a TPU has no precision={s.precision}. Use bf16 or fp32."
     if s.cache and s.data == "synthetic":
@@ -86,7 +90,7 @@ def _switches(s: Scenario) -> Iterator[str]:
 
 def _workload(s: Scenario) -> Iterator[str]:
     if s.workload in WORKLOADS and s.workload not in TRAINING:
-        for key in ("loss_scale", "pruning"):
+        for key in ("loss_scale", "pruning", "all_reduce"):
             if getattr(s, key):
                 yield f"{key} acts on training, not on workload={s.workload}. Use {key}=none."
     if s.workload in ("evaluate", "predict") and s.workers > 1:
@@ -115,6 +119,11 @@ def _accuracy(s: Scenario) -> Iterator[str]:
         yield f"top_1_min={s.top_1_min} is above top_1_max={s.top_1_max}. Change one of them."
     if s.mode == "eval" and not (s.checkpoint_dir or s.init_from):
         yield "mode=eval needs weights. Set checkpoint_dir to a folder to follow, or init_from."
+    if s.mode == "eval" and (s.loss_scale or s.steps_per_call > 1):
+        yield "mode=eval does not train. Use loss_scale=none and steps_per_call=1."
+    for key in ("checkpoint_dir", "export"):
+        if "://" in (getattr(s, key) or ""):
+            yield f"{key} must be a local folder. Mount the storage, or copy the folder afterwards."
     if s.mode == "eval" and s.workers > 1:
         yield "mode=eval runs on one worker. Use workers=1."
 

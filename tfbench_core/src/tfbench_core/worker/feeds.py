@@ -37,7 +37,7 @@ class Feeds:
         self._session = session
         self._scenario = session.scenario
         self._from_hooks = from_hooks
-        self._sources: dict[tuple[str, int], _Source] = {}
+        self._sources: dict[tuple[str, int, int], _Source] = {}
         self.pipeline = (session.workers, session.worker_index)
         """How many processes or hosts read input, and which of them this is."""
         self._sharded = False
@@ -94,11 +94,12 @@ class Feeds:
         if batches < 0:
             return None
         if source.sharded_by_hook:
-            batches = self._session.sum_over_workers(batches)
+            hosts = self.pipelines // self._session.workers  # above 1 on a TPU pod
+            batches = self._session.sum_over_workers(batches) * hosts
         return max(1, batches // self._session.replicas)
 
     def _source(self, split: str) -> _Source:
-        key = (split, self.pipeline[1])
+        key = (split, *self.pipeline)
         if key not in self._sources:
             self._sources[key] = self._make(split)
         return self._sources[key]

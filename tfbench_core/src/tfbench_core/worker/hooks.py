@@ -69,7 +69,12 @@ class Hooks:
         for ref in filter(None, (first, *request.named)):
             if not manager.has_plugin(ref.name):
                 manager.register(self._load(ref), ref.name)
-        return manager.hook.make_dataset(scenario=self._scenario, context=context, split=split)
+        hook = manager.hook.make_dataset
+        if split == "eval" and any("split" not in each.argnames for each in hook.get_hookimpls()):
+            context.warn(
+                "make_dataset takes no `split`, so the evaluation ran on the training data."
+            )
+        return hook(scenario=self._scenario, context=context, split=split)
 
     def run_workload(self, context: Context) -> bool:
         return bool(self._manager.hook.run_workload(scenario=self._scenario, context=context))

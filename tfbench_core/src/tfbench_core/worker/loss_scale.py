@@ -51,3 +51,29 @@ def applied(optimizer: Any, loss_scale: int | float | str | None) -> Any:
         return AgreedLossScale(optimizer, **parameters)
     optimizer.loss_scale_factor = loss_scale
     return optimizer
+
+
+class OwnStepWatch:
+    """Sees whether a custom `train_step` scales its loss.
+
+    If it does not, the optimizer must not divide the gradients by the scale: the model would
+    all but stop learning, with no error.
+    """
+
+    def __init__(self, optimizer: Any) -> None:
+        self.scaled = False
+        scale_loss, apply = optimizer.scale_loss, optimizer.apply
+
+        def watched_scale_loss(loss: Any) -> Any:
+            self.scaled = True
+            return scale_loss(loss)
+
+        def watched_apply(*args: Any, **kwargs: Any) -> Any:
+            if self.scaled:
+                return apply(*args, **kwargs)
+            if of(optimizer) == "dynamic":
+                return optimizer.inner_optimizer.apply(*args, **kwargs)
+            optimizer.loss_scale_factor = None
+            return apply(*args, **kwargs)
+
+        optimizer.scale_loss, optimizer.apply = watched_scale_loss, watched_apply

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfbench_core.errors import BenchmarkError, Diverged
@@ -162,6 +161,9 @@ class Session:
         examples: int | None = None,
         warmup: bool = False,
     ) -> float:
+        examples = steps * self.global_batch_size if examples is None else examples
+        if steps < 1 or examples < 0 or steps % 1 or examples % 1:
+            raise BenchmarkError(f"context.time takes whole numbers, not {steps=}, {examples=}.")
         spans = self.timeline.spans
         self.phases.enter("measure" if not warmup else "warm-up" if spans else "trace")
         if not spans:
@@ -173,8 +175,7 @@ class Session:
         seconds = time.perf_counter() - started
         if not spans:
             switches.after_first_step(self)
-        examples = steps * self.global_batch_size if examples is None else examples
-        spans.append(Span(Window(steps, seconds, examples), warmup))
+        spans.append(Span(Window(int(steps), seconds, int(examples)), warmup))
         done = sum(span.window.steps for span in spans)
         self._require_finite(outcome, done)
         total = self.scenario.steps
@@ -183,7 +184,7 @@ class Session:
         return seconds
 
     def _require_finite(self, values: Any, step: int) -> None:
-        if not finite.all_finite(keras.tree.flatten(values)):
+        if not finite.all_finite(tf.nest.flatten(values, expand_composites=True)):
             raise Diverged(f"The workload's value was not finite by step {step}. {finite.FIX}")
 
     def sum_over_workers(self, number: int) -> int:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfbench_core.settings.kinds import WORKLOADS, spell
 from tfbench_core.settings.rules import TRAINING
-from tfbench_core.worker import loss_scale, models, private, runtime
+from tfbench_core.worker import batch_norm, loss_scale, models, private, runtime
 
 if TYPE_CHECKING:
     from tfbench_core.worker.session import Session
@@ -53,6 +53,10 @@ def apply(session: Session, model: Any) -> None:
     }
     if s.precision == "amp" and found["precision"] == "fp32":
         found["precision"] = "amp"  # until the first step shows otherwise
+    if found["persistent_batch_norm"] and (found["xla"] or not batch_norm.fuse(model)):
+        del found["persistent_batch_norm"]
+        reason = "it needs batch-norm layers, and XLA off." if s.persistent_batch_norm else None
+        session.in_effect("persistent_batch_norm", False, reason)
     if s.device == "tpu":
         found["xla"] = True
     may_train = s.workload in TRAINING or s.workload not in WORKLOADS
@@ -76,6 +80,17 @@ def report(session: Session, key: str, value: Any) -> None:
             f"{key} is {spell(value)}, not {spell(asked)} as asked: the model's code or the "
             "environment decides it. The result shows the value in effect."
         )
+
+
+def warn_of_unchecked(session: Session) -> None:
+    """Switches that only a loop can apply are out of sight in a loop that is not ours."""
+    if session.setting("workload") in WORKLOADS or session.request.switches_checked:
+        return
+    for key in ("xla", "eager", "steps_per_call", "feed", "loss_scale"):
+        if key in session.request.overridden:
+            session.warn(
+                f"{key} acts only if the workload's own loop applies it; tfbench cannot tell."
+            )
 
 
 def before_first_step(session: Session) -> None:

@@ -48,7 +48,7 @@ class Timeline:
             yield "No step was left out as warm-up, so the rate includes tracing. Set warmup_steps."
         elif timed and self.traced > len(early):
             yield (
-                "The step was traced again, for inputs of a new shape, and the rate includes that. "
+                "The step was traced again for a new input shape, and the rate includes that. "
                 "Raise warmup_steps and steps, or batch with drop_remainder=True."
             )
         times = [span.step_time for span in (*early, *timed)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from contextlib import nullcontext
 from dataclasses import asdict
 
@@ -57,7 +58,19 @@ def start(request: Request, events: EventWriter, phases: Phases) -> tuple[Sessio
         )
     session = Session(request, events, phases, hooks, strategy)
     switches.read_strategy(session)
+    _require_same_trial(session)
     return session, hooks
+
+
+def _require_same_trial(session: Session) -> None:
+    s = session.scenario
+    about = (s.id, session.output_dir.name, s.batch_size, s.steps, s.epochs, s.precision, s.xla)
+    mark = zlib.crc32(repr(about).encode())
+    if session.sum_over_workers(mark) != mark * session.workers:
+        raise BenchmarkError(
+            "The hosts are running different scenarios, settings or trials. Start the same "
+            "command on all of them, without --resume if their output folders differ."
+        )
 
 
 def _measurement(session: Session) -> Measurement:
@@ -68,6 +81,7 @@ def _measurement(session: Session) -> Measurement:
     early, timed = timeline.split()
     if not timed and not set(session.metrics) - {"startup_time"}:
         raise BenchmarkError("The workload measured nothing. Call context.measure or context.time.")
+    switches.warn_of_unchecked(session)
     for warning in timeline.warnings():
         session.warn(warning)
     if timeline.automatic and timed:

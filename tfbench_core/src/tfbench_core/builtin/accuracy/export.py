@@ -11,7 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfbench_core import checkpoints
 from tfbench_core.builtin import update
+from tfbench_core.builtin.accuracy.snapshots import Snapshots
 from tfbench_core.builtin.imagenet.preprocessing import eval_image
 from tfbench_core.errors import BenchmarkError
 from tfbench_core.model import ImagePreprocessing
@@ -24,7 +26,8 @@ def target(session: Session) -> Path | None:
         return None
     path = Path(session.scenario.export).expanduser().absolute()
     taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
-    if taken and not (session.request.resume and (path / "saved_model.pb").is_file()):
+    resumed = session.request.resume and checkpoints.listed(Snapshots(session).folder)
+    if taken and not (resumed and (path / "saved_model.pb").is_file()):
         raise BenchmarkError(f"export={path} exists already. Remove it, or choose another path.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -80,6 +80,8 @@ class Evaluator:
             raise BenchmarkError(
                 "The eval split has no end. Drop its repeat(), or set eval_examples."
             )
+        # A generator may never end. Then no sign of life is given, and the stall deadline ends it.
+        self._sure_to_end = bool(limit or dataset.cardinality() >= 0)
         examples = dataset.map(lambda *batch: update.unpack(batch)[:2]).unbatch()
         if limit:
             pipelines, index = session.feeds.pipeline
@@ -119,7 +121,7 @@ class Evaluator:
                     self._timed[1] + clock - before,
                 ]
             self._traced, last = True, now
-            if clock - heard > HEARTBEAT_SECONDS:
+            if self._sure_to_end and clock - heard > HEARTBEAT_SECONDS:
                 heard = clock
                 session.events.emit("alive")
         predictions, top_1, top_5, examples, broken = map(int, last - start)

@@ -43,7 +43,8 @@ class Trainer:
         done = self._resume()
         if done < self._total:
             self._train(done)
-        elif not session.evaluations or session.evaluations[-1]["step"] != done:
+        else:  # this result's accuracy is measured now, on the data that it names
+            session.evaluations[:] = [each for each in session.evaluations if each["step"] != done]
             self._evaluate(done)
         predictions, correct, _ = self._train_scores()
         if predictions:
@@ -69,10 +70,20 @@ class Trainer:
                 f"{found[-1]} belongs to a run of {state['total_steps']} steps, not {self._total}: "
                 "the data has changed. Restore it, or start afresh without --resume."
             )
-        session.evaluations += state["evaluations"]
+        for what, now in self._origin().items():
+            if state.get("origin", {}).get(what, now) != now:
+                session.warn(f"The {what} has changed since the checkpoint at step {done}.")
+        if state["settings"]["eval_examples"] == session.scenario.eval_examples:
+            session.evaluations += state["evaluations"]
         self._score_offset, self._seconds_before = state["train_scores"], state["seconds"]
         session.extra("resumed_from_step", done)
         return done
+
+    def _origin(self) -> dict[str, str | None]:
+        """What may change without barring a resume: data is moved, and code is mended."""
+        request = self._session.request
+        code = (request.owner.arguments or {}).get("digest")
+        return {"data folder": request.data_path, "model's file": code}
 
     def _train(self, done: int) -> None:
         session = self._session
@@ -120,6 +131,7 @@ class Trainer:
                     "seconds": self._seconds(),
                     "train_scores": self._train_scores(),
                     "evaluations": session.evaluations,
+                    "origin": self._origin(),
                 }
             )
 
