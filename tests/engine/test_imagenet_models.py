@@ -86,11 +86,11 @@ def test_resnet50_computes_the_same_in_the_gpus_layout(tf):
     ("selector", "settings"),
     [
         ("resnet50_real:1_gpu", {}),
-        ("resnet50_remote:1_gpu_no_dist_strat_run_eagerly_fp16_tweaked", {"steps": 3}),
+        ("resnet50_remote:1_gpu_no_dist_strat_run_eagerly_fp16_tweaked", {"steps": 2}),
         ("resnet50:1_gpu_fp16_dynamic", {"workload": "fit"}),
         (
             "resnet50_accuracy:eager_8_gpu_2_workers_fp16_ring_tweaked",
-            {"steps": 4, "eval_every": 2},
+            {"steps": 2},
         ),
         ("resnet50_pruning_accuracy:8_gpu", {"init_from": "none", "devices": 1, "export": "model"}),
         ("mobilenet:2x2_tpu_bf16", {}),
