@@ -18,7 +18,18 @@ from tfbench_core.protocol import EventReader, EventWriter, PluginRef
 from tfbench_core.running.job import request_for
 from tfbench_core.worker import runtime
 from tfbench_core.worker import trial as worker
+from tfbench_core.worker.feeds import Feeds
 from tfbench_core.worker.phases import Phases
+
+
+_with_switches = Feeds._with_switches
+
+
+def _without_autotuning(feeds, dataset, split):
+    """Freeing an old iterator can wait a minute for its autotuning thread. A worker just exits."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return _with_switches(feeds, dataset.with_options(options), split)
 
 
 @dataclass
@@ -66,7 +77,12 @@ class InProcess:
         self.reset()
         catalog = Catalog()
         entry = catalog.select_one(what[0]) if isinstance(what[0], str) else self._entry(what)
-        plan = make_plan(catalog, entry, RunOptions(set=settings, **options or {}), Machine())
+        plan = make_plan(
+            catalog,
+            entry,
+            RunOptions(set=settings, **{"count_flops": None, **(options or {})}),
+            Machine(),
+        )
         assert plan.refusal is None, plan.refusal
         self.count += 1
         folder = self.folder / f"trial-{self.count}"
@@ -83,6 +99,7 @@ class InProcess:
         with (
             mock.patch.object(runtime, "_choose_devices"),
             mock.patch.object(worker, "start", spy),
+            mock.patch.object(Feeds, "_with_switches", _without_autotuning),
             mock.patch.object(sys, "path", [*entry.python_path, *sys.path]),
         ):
             worker.run(request, events, Phases(events))

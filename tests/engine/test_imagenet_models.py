@@ -62,10 +62,10 @@ def test_mobilenet_has_its_size_and_runs(trial):
 def test_converted_photos_feed_a_run(tfbench):
     from PIL import Image
 
-    for index in range(12):
+    for index in range(24):
         path = tfbench.folder / "photos" / ("cat", "dog")[index % 2] / f"{index}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (90, 70), (20 * index, 0, 0)).save(path)
+        Image.new("RGB", (90, 70), (10 * index, 0, 0)).save(path)
     tfbench("data", "convert", "photos", "data/imagenet")
     result = tfbench.run("trivial:8_gpu_warmup", "--data-dir", "data")
     assert (result["settings"]["data"], value(result, "examples")) == ("imagenet", 8 * 8 * 2)

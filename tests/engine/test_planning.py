@@ -121,7 +121,7 @@ def test_a_set_value_beats_a_scaled_one():
     has(plan(HEADLINE, "batch_size=3 devices=4 steps=2"), batch_size=3, devices=4, warmup_steps=1)
     has(plan(HEADLINE, "warmup_steps=20", quick=True), warmup_steps=20, steps=30)
     assert "found 1" in plan(HEADLINE, "devices=4", gpus=1).refusal
-    assert plan(sets="device=cpu persistent_batch_norm=false").scaled == {}
+    assert plan(sets="device=cpu").scaled == {}
 
 
 def test_exact_refuses():

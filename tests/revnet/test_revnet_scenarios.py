@@ -102,8 +102,8 @@ def test_learning_rates(tf, plan, selector, rates):
 
 def train(trial, **settings):
     """All weights after two steps, batch-norm statistics included."""
-    settings = {"image_size": 6, "steps": 2, "warmup_steps": 1, "recipe": "plain_sgd"} | settings
-    ran = trial("revnet38:train_synthetic", options={"count_flops": None}, **settings)
+    settings = {"image_size": 6, "batch_size": 8, "steps": 2, "recipe": "plain_sgd"} | settings
+    ran = trial("revnet38:train_synthetic", warmup_steps=1, **settings)
     assert (ran.session.spec().gradients is None) == ("gradients" in settings)
     assert ran.session.extras["data_format"] == "channels_last"
     return np.concatenate([weight.numpy().ravel() for weight in ran.model.weights])

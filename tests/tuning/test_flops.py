@@ -100,7 +100,7 @@ def test_every_run_reports_forward_flops(trial):
     def build_model():
         return dense()
 
-    ran = trial(build_model)
+    ran = trial(build_model, options={"count_flops": "forward"})
     assert ran.measurement["model"]["flops_per_example"] * BATCH == 8000
     assert "flops" not in ran.measurement["extras"]
 

@@ -53,7 +53,9 @@ def run(
     if not selectors:
         raise UsageError('Name what to run, such as run("bench.py"). See list_scenarios().')
     _require_count("trials", trials, 1)
-    if timeout is not None and not 0 < timeout < math.inf:
+    if not all(isinstance(each, Mapping | None) for each in (set, env)):
+        raise UsageError('`set` and `env` are mappings, such as set={"xla": True}.')
+    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise UsageError(f"timeout is in seconds, and must be above zero, not {timeout!r}.")
     # What is not given is left to RunOptions, which also reads the TFBENCH_ variables.
     given: dict[str, Any] = {
@@ -113,7 +115,9 @@ def _side(given: Results) -> list[Result]:
     if not items:
         raise UsageError("A side of the comparison is empty. Give it results, or their paths.")
     paths = [item for item in items if not isinstance(item, Result)]
-    found = [item for item in items if isinstance(item, Result)] + (load(*paths) if paths else [])
+    loaded = store.load(paths)
+    _warn(loaded.problems, stacklevel=4)
+    found = [item for item in items if isinstance(item, Result)] + loaded.results + loaded.damaged
     # A copy is not a second sample.
     unique = {store.to_json(result): result for result in found}
     return sorted(unique.values(), key=lambda result: result.started)

@@ -7,6 +7,7 @@ so a folder with such a name is whole.
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def require_same_settings(where: Path, stored: Mapping[str, Any], scenario: Scen
 
 def find_weights(name: str, data_dir: str | None) -> Path | None:
     """The file, TensorFlow checkpoint prefix or tfbench checkpoint that `init_from` names."""
-    places = [Path(name).expanduser(), *([Path(data_dir, name)] if data_dir else [])]
+    places = [Path(os.path.expanduser(name)), *([Path(data_dir, name)] if data_dir else [])]
     for place in (each.absolute() for each in places):
         if (place / STATE_FILE).is_file():
             return place

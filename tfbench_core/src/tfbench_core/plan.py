@@ -191,7 +191,7 @@ def _data_dir(options: RunOptions) -> str | None:
     folder = options.data_dir
     if folder is None or "://" in folder:
         return folder
-    path = Path(folder).expanduser().absolute()
+    path = Path(os.path.expanduser(folder)).absolute()
     if not path.exists():
         raise UsageError(f"The data folder {folder} does not exist. Correct --data-dir.")
     return str(path)

@@ -136,7 +136,7 @@ def _problems(s: Scenario) -> Iterator[str]:
         yield f"cache=true does nothing for {s.data}, which is held in memory. Use cache=false."
     if s.workload == "fit" and s.options["gradients"] != "tape":
         yield "Keras fit cannot use reversible gradients. Use workload=train, or gradients=tape."
-    if s.workload in ("forward", "evaluate", "predict", "input"):
+    if s.workload in ("forward", "evaluate", "predict"):
         own = next(row for row in _scenarios(s.family) if row.name == s.name)
         for key, value in s.options.items():
             if value != own.options[key]:

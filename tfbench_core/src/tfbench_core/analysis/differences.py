@@ -41,6 +41,8 @@ def without_effect(base: Result, new: Result) -> dict[str, Any]:
     """Settings that were asked to differ and did not, each with the value that both ran with."""
     old, now = chosen_settings(base), chosen_settings(new)
     asked = differences(_flat(base.requested), _flat(new.requested))
+    if "xla" in asked:  # which turns this one off, unasked
+        asked.pop("persistent_batch_norm", None)
     shared = [key for key in asked if key in old and key in now]
     return {key: old[key] for key in shared if old[key] == now[key]}
 

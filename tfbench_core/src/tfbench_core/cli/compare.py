@@ -34,7 +34,7 @@ def command(base: str, new: str, threshold: float, metric: str, as_json: bool) -
     for side, loaded in (("base", old), ("new", now)):
         for text in dict.fromkeys(text for result in loaded.results for text in result.warnings):
             output.warn(f"On the {side} side: {text}")
-    rows = compare(old.results, now.results, metric=metric, threshold=threshold)
+    rows = compare(old.results, now.results + now.damaged, metric=metric, threshold=threshold)
     if old.problems:  # a damaged baseline must not let its scenario through as a new one
         known = {result.id for result in old.results}
         rows = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +32,7 @@ def command() -> None:
 def _local(ctx: click.Context, param: click.Parameter, value: str) -> Path:
     if "://" in value:
         raise UsageError(f"{value} is not a local folder. Work locally, then copy the records.")
-    return Path(value).expanduser()
+    return Path(os.path.expanduser(value))
 
 
 @command.command()

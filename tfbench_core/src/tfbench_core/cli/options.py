@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import fields
@@ -83,7 +84,7 @@ def _complete_setting(ctx: click.Context, param: click.Parameter, typed: str) ->
 
 def interpreter(name: str) -> str:
     """The absolute path of a Python interpreter, or of the one in a virtual environment."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     found = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(name)
     if found is None:
         raise UsageError(f"{name} is not a Python interpreter or a virtual environment.")

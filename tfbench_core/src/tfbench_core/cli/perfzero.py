@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -106,7 +107,7 @@ def _split(values: Sequence[str]) -> list[str]:
 
 
 def _folder(given: str) -> str:
-    path = Path(given).expanduser()
+    path = Path(os.path.expanduser(given))
     if not path.is_dir():
         raise UsageError(f"--python_path names {given}, which is not a folder. Give its path.")
     return str(path.resolve())

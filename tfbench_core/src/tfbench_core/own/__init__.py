@@ -5,6 +5,7 @@ Nothing here imports that code: it is read as text, or surveyed in a process of 
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def resolve(selector: str, calling: classes.Calling | None = None) -> list[Entry
     match = _FILE.fullmatch(selector)
     if match is None:
         return classes.from_dotted(selector, calling)
-    given, name = Path(match["path"]).expanduser(), match["name"]
+    given, name = Path(os.path.expanduser(match["path"])), match["name"]
     if not given.is_file():
         siblings = [str(each) for each in given.parent.glob(f"*{given.suffix}") if each.is_file()]
         raise UsageError(f"There is no file {given}.{did_you_mean(str(given), siblings)}")

@@ -63,10 +63,11 @@ def _owner(source: Source, builder: str = "build_model") -> PluginRef:
 
 
 def _single(source: Source, name: str, builder: str) -> list[Entry]:
+    workload = "custom" if "run_workload" in source.names else "auto"
     family = Family(
         name=source.path.stem,
         description=source.summary or f"{builder} in {source.path.name}",
-        scenarios=[Scenario(name=name)],
+        scenarios=[Scenario(name=name, workload=workload)],
     )
     return entries_of(family, _owner(source, builder), source.python_path)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbench_core.errors import UsageError
+from tfbench_core.own.digest import of_code
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Source:
             raise UsageError(f"{place}: {type(error).__name__}: {error.msg}{line}") from None
         except ValueError as error:
             raise UsageError(f"{path} is not Python source: {error}.") from None
-        digest = hashlib.sha256(content).hexdigest()
+        digest = of_code(path, python_path)
         return cls(path, module, tuple(dict.fromkeys(python_path)), digest, tree)
 
     @property

@@ -53,7 +53,9 @@ def scan(source: Path, skip: Skip) -> Collection:
         if roots:
             for path in _entries(str(source), skip):
                 if path not in roots.values():
-                    skip(path, "outside the training and validation folders")
+                    flat = os.path.basename(path).lower() in _ALL_SPLITS and _holds_image(path)
+                    outside = "outside the training and validation folders"
+                    skip(path, "its images need a folder per class" if flat else outside)
         found = {s: _classes(root, skip) for s, root in (roots or {TRAIN: str(source)}).items()}
     train = found.get(TRAIN, {})
     found[VALIDATION] = validation = _with_names_of(train, found.get(VALIDATION, {}))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from tfbench_core.analysis.compare import Comparison
-from tfbench_core.analysis.pooling import SIDE
+from tfbench_core.analysis.pooling import SIDE, pool
 from tfbench_core.reports.text import one_line
 from tfbench_core.results.schema import HEADLINE, Metric, Result
 from tfbench_core.results.summary import summarise
@@ -32,9 +33,17 @@ class Series:
     runs: Sequence[Result]
     variant: str = ""
 
-    @property
+    @cached_property
     def newest(self) -> Result:
-        return self.runs[-1]
+        """The last run, with the trials of the runs that are known to have timed the same code."""
+        last = self.runs[-1]
+        if not (last.environment.get("git_commit") or last.environment.get("code_digest")):
+            return last
+        pooled = pool(self.runs, "new").result
+        if not last.measured or len(pooled.trials) <= len(last.trials):
+            return last
+        units = {name: (metric.unit, metric.better) for name, metric in last.metrics.items()}
+        return replace(last, trials=pooled.trials, metrics=summarise(pooled.trials, units))
 
     @property
     def label(self) -> str:

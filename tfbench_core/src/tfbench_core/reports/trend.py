@@ -62,8 +62,10 @@ def follow(series: Series, baseline: Sequence[Result]) -> Trend | None:
 
 
 def _last_commit(runs: Sequence[Result]) -> list[Result]:
-    last = (choices(runs[-1]), runs[-1].environment.get("git_commit"))
-    return [run for run in runs if (choices(run), run.environment.get("git_commit")) == last]
+    def code(run: Result) -> tuple[object, ...]:
+        return choices(run), *map(run.environment.get, ("git_commit", "git_diff", "code_digest"))
+
+    return [run for run in runs if code(run) == code(runs[-1])]
 
 
 def _score(run: Result, metric: str) -> Score | None:

@@ -22,7 +22,7 @@ from tfbench_core.results import redaction
 def capture(extra_env: Mapping[str, str], code_folder: Path) -> dict[str, Any]:
     """`code_folder` is where the measured code lives: its git commit is recorded."""
     commit = _git(code_folder, "rev-parse", "HEAD")
-    changes = commit and _git(code_folder, "diff", "--no-ext-diff", "--no-textconv", "HEAD")
+    changes = commit and _git(code_folder, "diff-index", "--patch", "HEAD")
     gpus = machine.driver_gpus()
     return {
         "tfbench": version("tfbench-core"),

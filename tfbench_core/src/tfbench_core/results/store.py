@@ -7,7 +7,9 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from tfbench_core.results.schema import SCHEMA, Result
 
 RESULT_FILE = "result.json"
 RUN_FILE = "run.json"
+PROBES_FILE = ".probes"
+"""Marks a folder of exploratory runs, which is read only when it is named."""
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 32
 
@@ -115,6 +119,8 @@ class Loaded:
 
     results: list[Result] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    damaged: list[Result] = field(default_factory=list)
+    """A failure for each run whose folder is known but whose result cannot be read."""
 
 
 def load(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
@@ -133,12 +139,22 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
                 loaded.results += read_file(file)
             except UsageError as error:
                 loaded.problems.append(str(error))
+                loaded.damaged += _as_failure(file, str(error))
         if len(loaded.results) == before:
             advice = f"No results in {path}. Give a folder that `tfbench run --output` wrote."
             raise UsageError("\n".join([*loaded.problems, advice]))
     unique = {_fingerprint(each): each for each in loaded.results}
     loaded.results = sorted(unique.values(), key=lambda result: result.started)
     return loaded
+
+
+def _as_failure(file: Path, problem: str) -> list[Result]:
+    with suppress(OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        if file.name == RESULT_FILE:
+            run = json.loads(file.with_name(RUN_FILE).read_bytes())
+            started = datetime.fromtimestamp(run["at"], UTC).isoformat(timespec="microseconds")
+            return [Result(id=str(run["id"]), status="error", message=problem, started=started)]
+    return []
 
 
 def _candidates(root: Path, problems: list[str]) -> Iterator[Path]:
@@ -152,7 +168,11 @@ def _candidates(root: Path, problems: list[str]) -> Iterator[Path]:
             subfolders.clear()
             continue
         seen.add((status.st_dev, status.st_ino))
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not name.startswith(".") and not os.path.exists(f"{folder}/{name}/{PROBES_FILE}")
+        )
         # In a run's own folder all else is logs and checkpoints. Elsewhere, a run.json is a user's.
         if RUN_FILE in names and (RESULT_FILE in names or "trial-1" in subfolders):
             subfolders.clear()

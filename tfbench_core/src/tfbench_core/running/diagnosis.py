@@ -16,9 +16,9 @@ _SECONDS = 2.0
 _TOO_SHORT = 0.3
 # No call from Python takes a noticeable share of a traced step that is this long.
 _LONG_STEP = 0.1
-_CACHED = {"feed": "cached"}
+_CACHED = {"feed": "cached", "cache": False, "data_threads": None}
 _NO_MODEL = {"workload": "input", "xla": False, "steps_per_call": 1}
-_NO_TRAINING = {"loss_scale": None, "pruning": False}
+_NO_TRAINING = {"loss_scale": None, "pruning": False, "all_reduce": None}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbench_core.atomic import write_atomically
+from tfbench_core.own.digest import of_code
 from tfbench_core.plan import Plan
 from tfbench_core.plugins import Plugins
 from tfbench_core.protocol import Event, Request
@@ -59,6 +60,7 @@ class Job:
         self._units: dict[str, list[str | None]] = {}
         self._failure: tuple[Status, str] | None = None
         self._reused = False
+        self._first_code = self._code()
         self.result = self._blank()
         self._identity = resume.identity(plan, self.result.environment)
         self._earlier: list[Path] = []
@@ -121,6 +123,9 @@ class Job:
         self.open()
         if self.failed or self.folder is None or self._claim is None:
             return False
+        if self._code() != self._first_code:
+            self._failure = ("error", "The model's code was edited during the run. Run it again.")
+            return False
         number = len(self.result.trials) + 1
         self._reused = False
         busy = BusyWatch(self._claim)
@@ -149,6 +154,11 @@ class Job:
             self._claim.release()
         self._observer.finished(self.result, self.folder if self.saved else None)
         return self.result
+
+    def _code(self) -> str | None:
+        """Each trial reads the user's files anew, and all must read the same."""
+        path = (self.plan.entry.owner.arguments or {}).get("path", "")
+        return of_code(Path(path), self.plan.entry.python_path) if path.endswith(".py") else None
 
     def _blank(self) -> Result:
         plan = self.plan

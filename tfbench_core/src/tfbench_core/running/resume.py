@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -90,7 +91,7 @@ def check_checkpoint_dir(plan: Plan) -> None:
     s = plan.scenario
     if not s.checkpoint_dir or s.mode == "eval":
         return
-    folder = Path(s.checkpoint_dir).expanduser()
+    folder = Path(os.path.expanduser(s.checkpoint_dir))
     if not (found := checkpoints.listed(folder)):
         return
     if not plan.options.resume:

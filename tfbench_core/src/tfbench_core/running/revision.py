@@ -86,7 +86,7 @@ def _reselect(
     catalog: Catalog, selector: str, twin: Path, here: Path, revision: str
 ) -> list[Entry]:
     given, colon, name = selector.strip().partition(":")
-    is_path = Path(given).expanduser().is_file()
+    is_path = Path(os.path.expanduser(given)).is_file()
     try:
         with chdir(here):
             entries = catalog.select([f"{twin}{colon}{name}" if is_path else selector])

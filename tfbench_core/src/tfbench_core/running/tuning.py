@@ -15,6 +15,7 @@ from tfbench_core.errors import BenchmarkError, UsageError
 from tfbench_core.results.schema import Result
 from tfbench_core.running.interleave import interleave
 from tfbench_core.running.variants import Variants, require_steps
+from tfbench_core.settings.kinds import spell
 
 _PILOT_STEPS = 20
 _TOO_SHORT = 1.0
@@ -151,9 +152,13 @@ class Tuner:
                 return
             asked.append(fresh[0])
             changes = {k: v for k, v in (self._best.changes | fresh[0]).items() if start[k] != v}
-            if changes in seen or not self._variants.allows(changes | self._start.length):
+            if changes in seen:
                 continue
             seen.append(changes)
+            if not self._variants.allows(changes | self._start.length):
+                note = f"Not tried, as it conflicts with other settings: {spell(fresh[0])}."
+                self._found.notes.append(note)
+                continue
             if self._try(changes, self._start.length, kept) is None:
                 keys = ", ".join(dict.fromkeys(key for each in fresh for key in each))
                 self._found.notes.append(f"The budget left untried: {keys}. Raise --budget.")

@@ -11,6 +11,7 @@ from tfbench_core.catalog import Catalog, Entry
 from tfbench_core.errors import BenchmarkError, UsageError
 from tfbench_core.plan import Plan, RunOptions, kinds, make_plan
 from tfbench_core.results.schema import Result
+from tfbench_core.results.store import PROBES_FILE
 from tfbench_core.running import runner
 from tfbench_core.running.job import Job, Observer
 from tfbench_core.settings import overrides
@@ -87,7 +88,9 @@ class Variants:
 
     def job(self, changes: Mapping[str, Any], **options: Any) -> Job:
         plan = self.plan(changes, **options)
-        return runner.make_jobs([plan], self._catalog.plugins, self._observer)[0]
+        (job,) = runner.make_jobs([plan], self._catalog.plugins, self._observer)
+        (plan.options.output / PROBES_FILE).touch()
+        return job
 
     def run(self, changes: Mapping[str, Any], **options: Any) -> Job:
         """One fresh process."""

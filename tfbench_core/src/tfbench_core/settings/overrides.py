@@ -100,7 +100,7 @@ def _implied(scenario: Scenario, given: Mapping[str, Any]) -> dict[str, Any]:
         implied["cache"] = False
     if given.get("feed") == "cached":
         implied |= {"cache": False, "data_threads": None}
-    if given.get("xla"):
+    if given.get("xla") or given.get("device") in ("cpu", "tpu"):
         implied["persistent_batch_norm"] = False
     return implied
 

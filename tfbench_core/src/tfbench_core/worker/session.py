@@ -38,7 +38,7 @@ class Session:
         resolver = strategy.cluster_resolver if scenario.workers > 1 else None
         self.worker_index: int = resolver.task_id if resolver else 0
         self.batch_size = scenario.batch_size
-        self.global_batch_size = scenario.batch_size * self.replicas
+        self.global_batch_size: int = scenario.batch_size * self.replicas
         self.device = scenario.device
         self.data_path = request.data_path
         self.output_dir = Path(request.folder)
@@ -108,7 +108,7 @@ class Session:
         per_epoch = self.feeds.steps_per_epoch(count=True)
         if per_epoch is None:
             raise BenchmarkError("This dataset has no end, so epochs has no meaning. Set steps.")
-        steps: int = per_epoch * (s.epochs or 1)
+        steps = per_epoch * (s.epochs or 1)
         if s.warmup_steps is not None and s.warmup_steps >= steps:
             problem = f"epochs={s.epochs} of this data make only {steps} steps."
             if "warmup_steps" in self.request.overridden:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -24,7 +25,7 @@ def target(session: Session) -> Path | None:
     """Where the export will go. Call it before training, which a bad path must not waste."""
     if not session.scenario.export or session.worker_index != 0:
         return None
-    path = Path(session.scenario.export).expanduser().absolute()
+    path = Path(os.path.expanduser(session.scenario.export)).absolute()
     taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
     resumed = session.request.resume and checkpoints.listed(Snapshots(session).folder)
     if taken and not (resumed and (path / "saved_model.pb").is_file()):

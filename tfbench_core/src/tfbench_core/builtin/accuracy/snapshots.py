@@ -28,7 +28,7 @@ class Snapshots:
         self._session = session
         named = session.scenario.checkpoint_dir
         default = session.output_dir / checkpoints.DEFAULT_FOLDER
-        self.folder = Path(named).expanduser().absolute() if named else default
+        self.folder = Path(os.path.expanduser(named)).absolute() if named else default
 
     def _groups(self) -> dict[str, Any]:
         # Lists of variables, because TensorFlow's object graph leaves dropout's seeds out.

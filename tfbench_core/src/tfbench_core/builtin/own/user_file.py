@@ -13,6 +13,7 @@ from tfbench_core.builtin.own import loading
 from tfbench_core.errors import BenchmarkError
 from tfbench_core.hookspecs import hookimpl
 from tfbench_core.scenario import Family, Scenario
+from tfbench_core.settings.kinds import WORKLOADS
 
 if TYPE_CHECKING:
     from tfbench_core.worker.session import Session
@@ -86,11 +87,13 @@ class UserFile:
     def run_workload(self, scenario: Scenario, context: Session) -> bool | None:
         for warning in self._unused():
             context.warn(warning)
+        if scenario.workload in WORKLOADS and "workload" in context.request.overridden:
+            return None  # --set asks for one of tfbench's loops
         answer = self._call("run_workload", scenario=scenario, context=context)
         # Without this, a forgotten `return True` would mix the default loop's windows with its own.
         if not (answer or context.timeline.spans):
             return None
-        if scenario.workload == "auto":
+        if scenario.workload in WORKLOADS:
             context.in_effect("workload", "custom")
         return True
 

@@ -1,0 +1,48 @@
+"""One digest for a Python file and the user's modules that it imports."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+_MOST_FILES = 2000
+
+
+def of_code(path: Path, python_path: Sequence[str]) -> str:
+    """Follows import statements through `python_path`. It does not depend on the folder."""
+    pending, contents = [path], {}
+    while pending and len(contents) < _MOST_FILES:
+        file = pending.pop()
+        if file in contents:
+            continue
+        try:
+            contents[file] = file.read_bytes()
+            with warnings.catch_warnings(action="ignore"):
+                pending += _imported(ast.parse(contents[file]), file, python_path)
+        except (OSError, SyntaxError, ValueError):  # the worker will say, if it matters
+            continue
+    return hashlib.sha256(b"\0".join(contents.values())).hexdigest()
+
+
+def _imported(tree: ast.AST, file: Path, python_path: Sequence[str]) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        roots = list(map(Path, python_path))
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+            roots = list(file.parents[node.level - 1 : node.level]) if node.level else roots
+        else:
+            continue
+        for place in roots:
+            for name in names:
+                yield from _files(place, [part for part in name.split(".") if part])
+
+
+def _files(place: Path, parts: Sequence[str]) -> Iterator[Path]:
+    for part in parts:
+        place /= part
+        yield from (f for f in (Path(f"{place}.py"), place / "__init__.py") if f.is_file())
