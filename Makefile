@@ -26,6 +26,7 @@ install: .venv/installed$(EXTRA)
 .venv/installed$(EXTRA): requirements.lock $(wildcard pyproject.toml */pyproject.toml plugins/*/pyproject.toml) | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock --group dev \
 		-e '$(CORE)' $(addprefix -e ,$(wildcard plugins/tfbench_*))
+	$(BIN)/python -m compileall -q tfbench_core/src plugins
 	@touch $@
 
 wheels: $(UV)

@@ -1,7 +1,7 @@
 """Real `tfbench ab` runs: ten of identical code, and three with a planted 20% slowdown.
 
 Most of a trial is TensorFlow's import, on one core, so two comparisons run at a time, each pinned
-to a core of its own. That takes up to about 12 minutes.
+to a core of its own. That takes up to about 15 minutes.
 """
 
 import argparse
@@ -66,7 +66,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--identical", type=int, default=10, help="comparisons of the same code")
     parser.add_argument("--planted", type=int, default=3, help="comparisons with the slowdown")
-    parser.add_argument("--budget", type=float, default=105, help="seconds for each comparison")
+    parser.add_argument("--budget", type=float, default=105, help="seconds for each identical one")
+    parser.add_argument("--planted-budget", type=float, default=240, help="and for each planted")
     parser.add_argument("--jobs", type=int, default=2, help="comparisons at a time")
     args = parser.parse_args()
 
@@ -75,8 +76,9 @@ def main():
     for core in sorted(allowed)[: args.jobs]:
         cores.put(core)
     kinds = ["planted"] * args.planted + ["identical"] * args.identical
+    budgets = {"identical": args.budget, "planted": args.planted_budget}
     with ThreadPoolExecutor(cores.qsize()) as pool:
-        verdicts = list(pool.map(lambda kind: run_ab(kind, args.budget, cores), kinds))
+        verdicts = list(pool.map(lambda kind: run_ab(kind, budgets[kind], cores), kinds))
 
     print(f"\n{'code':<10} {'target':<20} verdicts")
     for kind, target in TARGETS.items():

@@ -11,9 +11,10 @@ from side_by_side import TFBENCH, output
 
 with tempfile.TemporaryDirectory() as folder:
     started = time.perf_counter()
-    command = ("run", "resnet50:xla_8_gpu_fp16_tweaked", "--profile", "--json", "--output", folder)
-    (result,) = json.loads(output(TFBENCH, *command))
+    command = ("run", "resnet50:xla_8_gpu_fp16_tweaked", "--profile", "--output", folder)
+    print(output(TFBENCH, *command))
     seconds = time.perf_counter() - started
+    result = json.loads(next(Path(folder).glob("*/result.json")).read_text())
     profile = next(Path(folder).glob("**/*.xplane.pb")).read_bytes()
 
 metrics = {name: metric["value"] for name, metric in result["metrics"].items()}

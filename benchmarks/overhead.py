@@ -48,9 +48,11 @@ def throughput(model: str, rounds: int) -> None:
 def tuned(model: str, rounds: int) -> None:
     if model == "mnist":  # as on a CPU where oneDNN is off by default
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
-    data = ["--set=data=synthetic"] if model == "mnist" else []
-    best = tfbench("tune", MODELS[model][0], *data, "--budget", 180)["best"]
-    print(f"{model}, tune picks {best}")
+    # The MNIST scenario's own loop runs whole epochs, of which few fit into the budget.
+    start = sets({"data": "synthetic", "workload": "fit"}) if model == "mnist" else []
+    found = tfbench("tune", MODELS[model][0], *start, "--budget", 180)
+    best = found["best"]
+    print(f"{model}, tune picks {best}", *found["notes"], flush=True)
     sides = {"ours": partial(ours, model, **{"workload": "fit", **best["set"]})}
     rates = alternate(sides | {"fit": partial(peer, model, "fit")}, rounds)
     target = ">= 3" if model == "mlp" else ">= 1.5"
