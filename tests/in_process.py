@@ -21,7 +21,6 @@ from tfbench_core.worker import trial as worker
 from tfbench_core.worker.feeds import Feeds
 from tfbench_core.worker.phases import Phases
 
-
 _with_switches = Feeds._with_switches
 
 
