@@ -13,7 +13,8 @@ _MOST_FILES = 2000
 
 def of_code(path: Path, python_path: Sequence[str]) -> str:
     """Follows import statements through `python_path`. It does not depend on the folder."""
-    pending, contents = [path], {}
+    pending = [path]
+    contents: dict[Path, bytes] = {}
     while pending and len(contents) < _MOST_FILES:
         file = pending.pop()
         if file in contents:
