@@ -1,7 +1,7 @@
 """Real `tfbench ab` runs: ten of identical code, and three with a planted 20% slowdown.
 
 Most of a trial is TensorFlow's import, on one core, so two comparisons run at a time, each pinned
-to a core of its own. That takes up to about 15 minutes.
+to a core of its own. That takes about 20 minutes.
 """
 
 import argparse
@@ -66,8 +66,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--identical", type=int, default=10, help="comparisons of the same code")
     parser.add_argument("--planted", type=int, default=3, help="comparisons with the slowdown")
-    parser.add_argument("--budget", type=float, default=105, help="seconds for each identical one")
-    parser.add_argument("--planted-budget", type=float, default=240, help="and for each planted")
+    parser.add_argument("--budget", type=float, default=200, help="seconds for each identical one")
+    parser.add_argument("--planted-budget", type=float, default=400, help="and for each planted")
     parser.add_argument("--jobs", type=int, default=2, help="comparisons at a time")
     args = parser.parse_args()
 

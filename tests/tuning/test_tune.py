@@ -86,7 +86,8 @@ def test_a_machine_that_gets_busy_cuts_the_search_and_not_the_confirmation(sim):
 
 def test_a_small_budget_says_what_it_left_out(sim):
     done = sim("tune", "sim:plain", "--budget", 20)
-    assert "No change was confirmed" in done.stdout and "left untried" in done.stdout
+    assert "No change was tried" in done.stdout and "Keep the settings" not in done.stdout
+    assert "left untried" in done.stdout and "A trial takes" in done.stdout
     assert sim.now <= 20
     assert "Raise --budget" in sim("tune", "sim:plain", "--budget", 7.5, code=3).stderr
 

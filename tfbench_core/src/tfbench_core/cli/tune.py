@@ -87,6 +87,8 @@ def _print(found: Tuning) -> None:
         output.say("\nIn your own code:")
         for line in found.code:
             output.say(f"    {line}")
+    elif all(each["outcome"] == "start" for each in found.tried):
+        output.say("No change was tried, so there is nothing to recommend.")
     else:
         output.say("No change was confirmed to be faster. Keep the settings as they are.")
     if found.scaled:

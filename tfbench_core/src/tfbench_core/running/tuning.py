@@ -161,7 +161,10 @@ class Tuner:
                 continue
             if self._try(changes, self._start.length, kept) is None:
                 keys = ", ".join(dict.fromkeys(key for each in fresh for key in each))
-                self._found.notes.append(f"The budget left untried: {keys}. Raise --budget.")
+                self._found.notes.append(
+                    f"The budget left untried: {keys}. A trial takes {self._best.cost:.0f} s, and "
+                    "confirming a gain takes four or more. Raise --budget."
+                )
                 return
 
     def _search_batches(self) -> None:
