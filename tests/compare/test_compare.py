@@ -228,6 +228,13 @@ def test_command_prints_json_or_a_table(tmp_path):
     assert "speed" in cli("compare", base, new, "--metric", "speed", "--json", code=2).stderr
 
 
+@pytest.mark.parametrize(("times", "code"), [(0.8, 1), (1, 0), (1.2, 0)])
+def test_a_change_between_stored_runs_comes_with_a_word_on_drift(tmp_path, times, code):
+    base = write(tmp_path / "a.json", result())
+    new = write(tmp_path / "b.json", result(times=times))
+    assert ("`tfbench ab`" in cli("compare", base, new, code=code).stdout) == (times != 1)
+
+
 def test_a_damaged_baseline_file_is_named_and_is_no_pass(tmp_path):
     write(tmp_path / "base" / "a.json", result())
     (tmp_path / "base" / "b.json").write_text(store.to_json(result(id="m:b"))[:50])

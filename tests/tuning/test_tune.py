@@ -61,6 +61,11 @@ def test_a_lucky_trial_is_not_recommended(sim):
     assert "did not confirm --set xla=true" in found["notes"][-1]
 
 
+def test_no_gain_keeps_the_settings(sim):
+    sim.step = lambda s: 0.01
+    assert "Keep the settings as they are" in sim("tune", "sim:plain").stdout
+
+
 def test_what_the_user_set_stays(sim):
     sim.step = small_model
     found = sim.json("tune", "sim:plain", "--set=workload=fit", "--set=steps=100")

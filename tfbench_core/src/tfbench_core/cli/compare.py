@@ -12,6 +12,11 @@ from tfbench_core.cli.comparisons import conclude, metric_option, threshold_opti
 from tfbench_core.cli.options import json_option
 from tfbench_core.results import store
 
+_DRIFT = (
+    "The machine's own speed may have changed between the runs. On a shared machine, confirm this "
+    "with `tfbench ab`, which runs both sides in turns."
+)
+
 
 @click.command("compare")
 @click.argument("base", type=click.Path(readable=False))
@@ -43,4 +48,5 @@ def command(base: str, new: str, threshold: float, metric: str, as_json: bool) -
             else row
             for row in rows
         ]
-    conclude(rows, as_json=as_json)
+    changed = any(row.verdict in ("slower", "faster") for row in rows)
+    conclude(rows, as_json=as_json, caveat=_DRIFT if changed else "")

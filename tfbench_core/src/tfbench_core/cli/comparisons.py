@@ -35,13 +35,19 @@ _STYLES = {exits.FINE: "green", exits.INCONCLUSIVE: "yellow"}
 
 
 def conclude(
-    rows: Sequence[Comparison], *, as_json: bool, sides: tuple[str, str] = ("base", "new")
+    rows: Sequence[Comparison],
+    *,
+    as_json: bool,
+    sides: tuple[str, str] = ("base", "new"),
+    caveat: str = "",
 ) -> NoReturn:
     """Print the comparisons and exit with their code."""
     if as_json:
         output.print_json(rows)
     else:
         _print(rows, sides)
+        if caveat:
+            output.say(caveat)
     for row in rows:
         if row.verdict == "refused":
             output.note(f"Error: {row.id}: {row.message}")

@@ -173,7 +173,7 @@ def _thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]
 def _axes(key: str, across: str) -> Iterator[Any]:
     with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": key}]):
         # Fixed margins, because fitting them draws the figure twice.
-        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.19, 0.84, 0.68), xlabel=across)
+        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.19, 0.82, 0.68), xlabel=across)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5], min_n_ticks=1))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5]))
