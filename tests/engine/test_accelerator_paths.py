@@ -94,6 +94,17 @@ def test_a_graph_rewrite_that_changed_nothing_is_not_shown_as_on(tf, trial, monk
     assert (ran.settings["precision"], "precision" in ran.scaled) == ("fp32", True)
 
 
+@pytest.mark.parametrize(("placed", "expected"), [(False, "CPU:0"), (True, "CPU:1")])
+def test_explicit_placement_moves_the_model(tf, trial, monkeypatch, placed, expected):
+    from tfbench_core import scaling
+
+    device = tf.device  # the second logical CPU stands in for the GPU
+    monkeypatch.setattr(tf, "device", lambda name: device("/CPU:1" if name == "/GPU:0" else name))
+    monkeypatch.setattr(scaling, "_fit_switches", lambda _: None)
+    ran = trial(build_model, workload="train", eager=True, explicit_placement=placed)
+    assert {weight.value.device.split("device:")[1] for weight in ran.model.weights} == {expected}
+
+
 def test_the_nodes_that_ran_can_be_read(tf):
     from tfbench_core.worker import private
 
