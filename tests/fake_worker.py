@@ -41,7 +41,7 @@ def hang():
 def take_turns():
     if request["turns"] is not None:
         line = socket.socket(fileno=request["turns"]).makefile("rwb")
-        for stage in range(3):
+        for stage in range(4):
             line.write(json.dumps({"stage": stage}).encode() + b"\n")
             line.flush()
             line.readline()

@@ -113,6 +113,7 @@ class Tfbench:
         )
         script.chmod(0o755)
         self.env["TFBENCH_PYTHON"] = str(script)
+        self.env["TFBENCH_FORK"] = str(int(worker != FAKE_WORKER))
         self.install("fake", _FAKE_FAMILY)
 
     def saved(self, output="tfbench-results"):

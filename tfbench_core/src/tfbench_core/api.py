@@ -24,7 +24,7 @@ from tfbench_core.experiments import latency as serving
 from tfbench_core.experiments import sweep as sweeping
 from tfbench_core.experiments.ab import run as comparing
 from tfbench_core.experiments.bisect import search as bisecting
-from tfbench_core.experiments.setup import Setup
+from tfbench_core.experiments.setup import Setup, opened
 from tfbench_core.experiments.tune import search as tuning
 from tfbench_core.planning.options import DEFAULT_OUTPUT, RunOptions, interpreter, way_to_isolate
 from tfbench_core.planning.plan import make_plan
@@ -402,8 +402,11 @@ def _session(stacklevel: int = 5) -> Iterator[tuple[Catalog, Observer]]:
 
 @contextmanager
 def _experiment(selector: PathLike | Scenario, options: RunOptions) -> Iterator[Setup]:
-    with _session(stacklevel=7) as (catalog, observer):
-        yield Setup(catalog, _selector(catalog, selector), options, observer)
+    with (
+        _session(stacklevel=7) as (catalog, observer),
+        opened(catalog, _selector(catalog, selector), options, observer) as setup,
+    ):
+        yield setup
 
 
 def _warn(texts: Iterable[str], stacklevel: int = 3) -> None:

@@ -14,7 +14,7 @@ from tfbench_core.cli.options import json_option, open_catalog, run_options
 from tfbench_core.cli.progress import Display
 from tfbench_core.contract.events import Event, Warning
 from tfbench_core.contract.result import Result
-from tfbench_core.experiments.setup import Setup
+from tfbench_core.experiments.setup import opened
 from tfbench_core.planning.options import RunOptions
 from tfbench_core.reports.answers import describe
 from tfbench_core.results.text import change
@@ -29,7 +29,8 @@ def sets_up(command: Callable[..., Any]) -> Callable[..., Any]:
     @json_option
     @functools.wraps(command)
     def wrapper(selector: str, options: RunOptions, **flags: Any) -> Any:
-        return command(Setup(open_catalog(), selector, options, _QuietDisplay()), **flags)
+        with opened(open_catalog(), selector, options, _QuietDisplay()) as setup:
+            return command(setup, **flags)
 
     return wrapper
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from tfbench_core.contract.result import Status
 
-Cause = Literal["cannot_train", "see_log", "cannot_serve"]
+Cause = Literal["cannot_train", "see_log", "cannot_serve", "cannot_fork"]
 
 
 @dataclass(frozen=True)

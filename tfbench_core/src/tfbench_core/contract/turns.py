@@ -8,9 +8,11 @@ from enum import IntEnum
 
 
 class Stage(IntEnum):
-    FIRST_STEP = 0
-    TIMED = 1
-    FINISH = 2
+    SET_UP = 0
+    """Nothing is timed, so sides at this stage may run at the same time."""
+    WARM_UP = 1
+    TIMED = 2
+    FINISH = 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Ask:
     input_waits: bool = False
 
     @property
-    def place(self) -> tuple[int, int, float]:
-        return self.stage, self.loop, self.progress
+    def place(self) -> tuple[bool, int, int, float]:
+        return self.stage == Stage.FINISH, self.loop, self.stage, self.progress
 
 
 @dataclass(frozen=True, kw_only=True)

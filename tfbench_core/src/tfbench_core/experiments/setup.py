@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tfbench_core.analysis import answers
@@ -12,7 +13,7 @@ from tfbench_core.catalog.selectors import select_one
 from tfbench_core.planning.options import RunOptions
 from tfbench_core.planning.plan import Plan
 from tfbench_core.results import extras
-from tfbench_core.running import runner
+from tfbench_core.running import forks, runner
 from tfbench_core.running.job import Job
 from tfbench_core.running.observer import Observer
 from tfbench_core.running.rounds import Rounds
@@ -40,6 +41,15 @@ class Setup:
             number = len(job.result.trials) + 1
             self.observer.note(f"Timing {name} ({number} of {max(number, planned)})")
         rounds.run(list(names))
+
+
+@contextmanager
+def opened(
+    catalog: Catalog, selector: str, options: RunOptions, observer: Observer
+) -> Iterator[Setup]:
+    """Yield an experiment's Setup. No process of the experiment outlives the block."""
+    with forks.available(observer.note):
+        yield Setup(catalog, selector, options, observer)
 
 
 def save_answer(answer: answers.Answer, jobs: Sequence[Job], earlier: Sequence[str] = ()) -> None:

@@ -11,13 +11,12 @@ import json
 import os
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
 def _enter(parent: socket.socket) -> None:
-    # The package's own __init__ would take a tenth of a second to import, and is not needed.
-    package = sys.modules["tfbench_core"] = ModuleType("tfbench_core")
-    package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
     from tfbench_core.isolation import landlock, overlay, seccomp
     from tfbench_core.isolation.layout import Layout
 
@@ -30,17 +29,36 @@ def _enter(parent: socket.socket) -> None:
     landlock.confine(asked["writable"], asked["unreadable"])
     listener = seccomp.install(seccomp.KINDS, offline=layout.offline)
     socket.send_fds(parent, [b"\n"], [listener])
+    os.close(listener)
+
+
+@contextmanager
+def _entered(descriptor: int) -> Iterator[None]:
+    with socket.socket(fileno=descriptor) as parent:
+        parent.set_inheritable(False)
+        try:
+            _enter(parent)
+            yield
+        except OSError as error:
+            parent.sendall(os.fsencode(str(error)))
+            os._exit(1)
+
+
+def enter_without_exec(descriptor: int) -> None:
+    """For a forked worker. It gives up the rights in a user namespace, as an exec would."""
+    from tfbench_core.isolation import libc
+
+    with _entered(descriptor):
+        if os.geteuid():
+            libc.drop_capabilities()
 
 
 def main() -> None:
-    parent = socket.socket(fileno=int(sys.argv[1]))
-    parent.set_inheritable(False)
-    try:
-        _enter(parent)
+    # The package's own __init__ would take a tenth of a second to import, and is not needed.
+    package = sys.modules["tfbench_core"] = ModuleType("tfbench_core")
+    package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
+    with _entered(int(sys.argv[1])):
         os.execv(sys.argv[2], sys.argv[2:])
-    except OSError as error:
-        parent.sendall(os.fsencode(str(error)))
-        sys.exit(1)
 
 
 if __name__ == "__main__":

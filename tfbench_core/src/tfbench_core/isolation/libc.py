@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 from typing import Any
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -31,3 +32,8 @@ def forbid_new_privileges() -> None:
     """An ordinary user's process must promise this before it may confine itself."""
     pr_set_no_new_privs = 38
     call("prctl", pr_set_no_new_privs, 1, 0, 0, 0)
+
+
+def drop_capabilities() -> None:
+    version_3, this_process = 0x20080522, 0
+    call("capset", struct.pack("Ii", version_3, this_process), bytes(24))

@@ -19,7 +19,7 @@ from tfbench_core.isolation.layout import KERNEL_FOLDERS, is_within, is_within_a
 VARIABLE = "TFBENCH_MIRROR"
 """The mirror's root and the project's folders, as JSON."""
 
-_root, _project = json.loads(os.environ.get(VARIABLE) or '["", []]')
+_root = ""
 scandir = os.scandir
 """Python's own, for a look at a folder that is to copy nothing."""
 
@@ -35,11 +35,13 @@ def real(path: str) -> str:
 
 
 def install() -> None:
+    global _root
+    _root, project = json.loads(os.environ.get(VARIABLE) or '["", []]')
     if not _root:
         return
     # An editable install names the real project, where its code could not write beside itself.
     sys.path[:] = [
-        private(each) if is_within_any(each, _project) and "-packages" not in each else each
+        private(each) if is_within_any(each, project) and "-packages" not in each else each
         for each in sys.path
     ]
     rmtree, realpath = shutil.rmtree, os.path.realpath

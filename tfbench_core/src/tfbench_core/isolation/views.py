@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,9 +16,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfbench_core.isolation import launcher, links, macos, overlay, scratch
+from tfbench_core.isolation import links, macos, overlay, scratch
 from tfbench_core.isolation.layout import KERNEL_FOLDERS, Layout, is_within, is_within_any
 from tfbench_core.isolation.mirror import Mirror
+from tfbench_core.isolation.processes import Process, Starter, start_fresh
 from tfbench_core.isolation.supervisor import Supervisor
 
 _SECONDS_BETWEEN_SUMS = 30.0
@@ -58,6 +58,7 @@ class View:
 
     def __init__(self, layout: Layout, checkout: Checkout | None = None, limit: int = 0) -> None:
         self.layout, self._checkout, self.limit = layout, checkout, limit
+        self.starter: Starter = start_fresh
         self._stack = ExitStack()
 
     def __enter__(self) -> View:
@@ -94,10 +95,10 @@ class View:
 
     def start(
         self, command: Sequence[str], env: Mapping[str, str], fds: Sequence[int], **options: Any
-    ) -> subprocess.Popen[bytes]:
+    ) -> Process:
         """In a session of its own, with these descriptors. Raises OSError."""
         options.setdefault("cwd", self.path(self.layout.cwd))
-        return subprocess.Popen(command, env=env, pass_fds=fds, start_new_session=True, **options)
+        return self.starter(command, env, fds, **options)
 
     def refused(self, said: str) -> list[str]:
         """The real paths that the process tried to change, and could not. `said` is its failure."""
@@ -140,15 +141,12 @@ class _Private(View):
         fds: Sequence[int],
         asked: Mapping[str, Any],
         **options: Any,
-    ) -> tuple[subprocess.Popen[bytes], list[int]]:
+    ) -> tuple[Process, list[int]]:
         """Returns once the process is in the view, with the descriptors that it has sent."""
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                entry = [sys.executable, "-I", "-S", launcher.__file__, str(theirs.fileno())]
-                process = View.start(
-                    self, [*entry, *command], env, [*fds, theirs.fileno()], **options
-                )
+                process = View.start(self, command, env, fds, gate=theirs.fileno(), **options)
             try:
                 ours.settimeout(_ENTER_SECONDS)
                 described = {"way": self.way, "layout": asdict(self.layout), **asked}
@@ -179,7 +177,7 @@ class OverlayView(_Private):
 
     def start(
         self, command: Sequence[str], env: Mapping[str, str], fds: Sequence[int], **options: Any
-    ) -> subprocess.Popen[bytes]:
+    ) -> Process:
         return self._launch(command, env, fds, {"scratch": self._scratch}, cwd="/", **options)[0]
 
     def refused(self, said: str) -> list[str]:
@@ -226,7 +224,7 @@ class MirrorView(_Private):
 
     def start(
         self, command: Sequence[str], env: Mapping[str, str], fds: Sequence[int], **options: Any
-    ) -> subprocess.Popen[bytes]:
+    ) -> Process:
         return super().start(command, self._variables(env), fds, **options)
 
     def private_files(self) -> Iterator[tuple[str, str, os.stat_result]]:
@@ -259,7 +257,7 @@ class CopyView(MirrorView):
 
     def start(
         self, command: Sequence[str], env: Mapping[str, str], fds: Sequence[int], **options: Any
-    ) -> subprocess.Popen[bytes]:
+    ) -> Process:
         layout, checkout = self.layout, self._checkout
         writable = [self._root, *layout.writable, *layout.own]
         # An absolute path would give the revision today's version of such a file.

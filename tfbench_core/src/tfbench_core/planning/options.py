@@ -102,6 +102,8 @@ class RunOptions:
     python: str | None = _variable("TFBENCH_PYTHON", interpreter)
     """Another interpreter for the worker. It needs Keras and the back end, but not tfbench."""
     isolation: str = _variable("TFBENCH_ISOLATION", way_to_isolate, "auto")
+    fork: bool = _variable("TFBENCH_FORK", _flag, True)
+    """Whether an experiment may fork its workers from a process that has imported the framework."""
     allow_write: Sequence[str] = ()
     private_bytes: int = _variable("TFBENCH_PRIVATE_GB", _gigabytes, DEFAULT_LIMIT)
     checkout: Checkout | None = None

@@ -46,6 +46,7 @@ class Plan:
     warnings: tuple[str, ...] = ()
     named: tuple[PluginRef, ...] = ()
     data_owner: PluginRef | None = None
+    runtime: Runtime | None = None
     runtime_owner: PluginRef | None = None
     data_path: str | None = None
     data_dir: str | None = None
@@ -180,6 +181,7 @@ def make_plan(
         ),
         named=named,
         data_owner=source[1] if source else None,
+        runtime=runtime,
         runtime_owner=runtime_owner,
         data_path=data_path,
         data_dir=data_dir,

@@ -23,6 +23,11 @@ class Definition:
     """Whether it is a total over the run, so that compared sides must run the same steps."""
 
     @property
+    def in_a_fork(self) -> bool:
+        """Whether a worker that was forked after the import measures it as a fresh one would."""
+        return self.in_turns and self.unit != "bytes"
+
+    @property
     def at_any_length(self) -> bool:
         return self.in_turns and not self.is_total
 

@@ -43,7 +43,7 @@ class Outcome:
     refused: list[str] = field(default_factory=list)
     """The paths that the code tried to change, but was not allowed to."""
     must_repeat: bool = False
-    """Whether to run it again, since cache files from an earlier trial may have affected it."""
+    """Whether to run it again, since being a fork, or an earlier trial's cache, may matter."""
 
 
 @dataclass(eq=False)
@@ -60,6 +60,7 @@ class Launch:
     tick: Callable[[], None]
     outcome: Outcome = field(default_factory=Outcome)
     without: list[str] | None = None
+    may_fork: bool = False
 
     def reset(self) -> None:
         """Discard the outcome and the files of an attempt, so that it can run again."""

@@ -11,6 +11,7 @@ import psutil
 from tfbench_core.contract import limits
 from tfbench_core.contract.events import Event, Phase
 from tfbench_core.results.extras import BUSY
+from tfbench_core.running import forks
 from tfbench_core.running.folders import Claim
 
 SHARE = 0.25
@@ -49,19 +50,18 @@ class LoadMonitor:
         return (1 - min(0.9, max(0.0, self._others_share()))) / seconds
 
     def _others_share(self) -> float:
-        seconds = (time.monotonic() - self._began) * len(limits.allowed_cpus())
-        return (
-            (_others_cpu_seconds() - self._others_before) / seconds
-            if seconds > _MIN_SECONDS
-            else 0.0
-        )
+        """A trial that is too short to tell has none."""
+        if (seconds := time.monotonic() - self._began) <= _MIN_SECONDS:
+            return 0.0
+        used = _others_cpu_seconds() - self._others_before
+        return used / seconds / len(limits.allowed_cpus())
 
     def warning(self) -> str | None:
         self._shared = self._shared or self._claim.others_running()
         advice = "The numbers may be too low; repeat the run when it is quiet."
         if self._shared:
             return f"{BUSY}: another tfbench run used this output folder. {advice}"
-        if time.monotonic() - self._began > _MIN_SECONDS and self._others_share() > SHARE:
+        if self._others_share() > SHARE:
             return f"{BUSY}: other processes took over {SHARE:.0%} of the CPU. {advice}"
         return None
 
@@ -92,4 +92,4 @@ def _others_cpu_seconds() -> float:
     allowed = limits.allowed_cpus()
     own = [each[number] for number in allowed] if allowed[-1] < len(each) else each
     used = sum(cpu.user + cpu.nice + cpu.system + getattr(cpu, "steal", 0.0) for cpu in own)
-    return float(used - (ours.user + ours.system + ours.children_user + ours.children_system))
+    return float(used - sum(ours[:4]) - forks.cpu_seconds())

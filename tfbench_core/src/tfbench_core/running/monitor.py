@@ -23,7 +23,7 @@ from tfbench_core.contract.result import Status
 from tfbench_core.isolation.views import View
 from tfbench_core.results.metrics import METRICS
 from tfbench_core.results.quoting import in_full, quote
-from tfbench_core.running import postmortem, spawn
+from tfbench_core.running import forks, postmortem, spawn
 from tfbench_core.running.gpu_sampler import Sampler
 from tfbench_core.running.launch import Launch
 from tfbench_core.running.spawn import Worker
@@ -150,16 +150,25 @@ class TrialMonitor:
                 killed = postmortem.oom_kills() > self._oom_kills
                 tail = each.log.tail()
                 status, cause = postmortem.explain_exit(each.exit_code, tail, killed)
+                if each.is_a_fork and status == "crashed" and each.exit_code < 0:
+                    return self._start_fresh("a forked worker crashed")
                 return self._fail(status, each, cause)
         failed = [(e.ending, e) for e in self._workers if isinstance(e.ending, events.Failed)]
         if not failed:
             return False
         event, first = min(failed, key=lambda pair: pair[0].time)
+        if event.cause == "cannot_fork":
+            return self._start_fresh(event.message)
         prefix = f"{self._name(first)}: " if self._plan.scenario.workers > 1 else ""
         self.outcome.status, self.outcome.message = event.status, prefix + event.message
         self.outcome.cause, self.outcome.phase = event.cause, first.phase
         if event.status == "oom" or event.cause == "see_log":
             self.outcome.message += self._last_lines(first)
+        return True
+
+    def _start_fresh(self, why: str) -> bool:
+        forks.give_up(why)
+        self.outcome.must_repeat = True
         return True
 
     def _finished(self) -> bool:

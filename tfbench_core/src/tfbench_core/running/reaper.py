@@ -14,22 +14,20 @@ from contextlib import suppress
 
 import psutil
 
-MARK = "TFBENCH_TRIAL"
 
-
-def _marked(mark: str) -> list[psutil.Process]:
+def _marked(variable: str, mark: str) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if mark in process.environ().get(MARK, "").split():
+            if mark in process.environ().get(variable, "").split():
                 found.append(process)
     return found
 
 
-def reap(mark: str, groups: list[int]) -> None:
+def reap(variable: str, mark: str, groups: list[int]) -> None:
     for _ in range(20):  # repeat, in case a process forked while it was being killed
-        victims = _marked(mark)
+        victims = _marked(variable, mark)
         for process in list(victims):
             with suppress(psutil.Error):
                 victims += process.children(recursive=True)
@@ -44,4 +42,4 @@ def reap(mark: str, groups: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    reap(sys.argv[1], [int(line) for line in sys.stdin])
+    reap(sys.argv[1], sys.argv[2], [int(line) for line in sys.stdin])

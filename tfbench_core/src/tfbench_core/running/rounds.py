@@ -11,9 +11,9 @@ from tfbench_core.catalog.sources.benchmark_class import is_class
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.contract.result import HEADLINE
 from tfbench_core.planning.plan import Plan
-from tfbench_core.results.metrics import METRICS
+from tfbench_core.results.metrics import METRICS, definition
 from tfbench_core.results.quoting import for_sharing
-from tfbench_core.running import executor, stale_caches
+from tfbench_core.running import executor, forks, stale_caches
 from tfbench_core.running.job import Job
 from tfbench_core.running.launch import Launch, Outcome
 from tfbench_core.running.turns import OUT_OF_MEMORY, NoTurns
@@ -59,6 +59,7 @@ class Rounds:
         self.most_seconds: float | None = None
         """Overrides how long a paced trial may take to reach a useful number of steps."""
         self._unpaced: set[int] = set()
+        self._may_fork = definition(metric).in_a_fork
         if why := next(filter(None, (obstacle(plan, metric) for plan in plans)), None):
             self._fall_back_to_trials(why)
 
@@ -69,6 +70,8 @@ class Rounds:
         for group in [jobs] if self.method == "turns" else [[job] for job in jobs]:
             with ExitStack() as stack:
                 launches = list(filter(None, [stack.enter_context(job.trial()) for job in group]))
+                for launch in launches:
+                    launch.may_fork = self._may_fork and forks.suit([job.plan for job in jobs])
                 if len(launches) == len(group) or not all_or_none:
                     self._launch(launches, all_or_none)
                     if not self.done and self._fall_back_to_own_steps(launches):

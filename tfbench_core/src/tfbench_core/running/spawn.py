@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from tfbench_core.catalog.sources import importable
 from tfbench_core.contract.events import Event, EventReader, EventWriter, Failed, Warning
 from tfbench_core.contract.protocol import Request
 from tfbench_core.isolation import trackers
+from tfbench_core.isolation.processes import Process, start_fresh
 from tfbench_core.isolation.scratch import Scratch
 from tfbench_core.isolation.views import View
 from tfbench_core.planning import cluster, machine
@@ -25,19 +25,19 @@ from tfbench_core.results import store
 from tfbench_core.results.logs import Log
 from tfbench_core.results.names import REQUEST_FILE
 from tfbench_core.results.quoting import for_sharing
-from tfbench_core.running import reaper, trial_view
+from tfbench_core.running import forks, trial_view, worker_environment
 from tfbench_core.running.launch import Launch
-from tfbench_core.settings import backends
 
 
 @dataclass
 class Worker:
     index: int
-    process: subprocess.Popen[bytes]
+    process: Process
     events: EventReader
     record: EventWriter
     log: Log
     view: View
+    is_a_fork: bool
     # The monitor keeps the rest up to date.
     phase: str = "start"
     last_event: float = field(default_factory=time.monotonic)
@@ -52,24 +52,16 @@ def workers(launch: Launch, request: Request) -> Iterator[list[Worker]]:
     folder.mkdir(exist_ok=True)
     record = plan.redactor(asdict(replace(request, started=time.time())))
     (folder / REQUEST_FILE).write_text(store.to_json(record), encoding="utf-8")
-    mark = secrets.token_hex(16)
     started: list[Worker] = []
     # The views and the logs are closed last, when no process can write to them any more.
     with ExitStack() as files, ExitStack() as processes:
-        reaper_process = subprocess.Popen(
-            [sys.executable, "-P", reaper.__file__, mark],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        processes.callback(_kill_all, reaper_process, started)
-        assert reaper_process.stdin is not None
-        env = _environment(plan, mark, files)
+        processes.callback(_wait_for, started)
+        env = files.enter_context(worker_environment.variables(plan))
+        env.pop("TF_CONFIG", None)
+        also_kill = processes.enter_context(worker_environment.reaping(env))
         for index, own_env in _local_workers(plan):
             started.append(_start(launch, request, index, {**env, **own_env}, files))
-            reaper_process.stdin.write(b"%d\n" % started[-1].process.pid)
+            also_kill(started[-1].process.pid)
         yield started
 
 
@@ -90,19 +82,20 @@ def _start(
     env = importable.with_folders(env, map(view.path, plan.entry.python_path))
     if plan.runs_users_code:
         env = trackers.switched_off(env, plan.options.env, view.own_path(str(events.parent)))
+    view.starter = forks.starter(launch, view.layout.project)
     request = replace(trial_view.as_seen_in(view, request, launch), started=time.time())
     with request.to_file(str(folder)) as asked, _stdin(plan.entry.stdin) as given:
-        python = plan.options.python or sys.executable
-        arguments = [f"/dev/fd/{asked.fileno()}", view.own_path(str(events))]
         process = view.start(
-            [python, "-P", "-m", "tfbench_core.worker", *arguments],
+            worker_environment.command(plan, asked.fileno(), view.own_path(str(events))),
             env,
             [asked.fileno(), *filter(None, [request.turns])],
             stdin=given,
             stdout=log.descriptor,
             stderr=log.descriptor,
         )
-    return Worker(index, process, EventReader(events), record, log, view)
+    return Worker(
+        index, process, EventReader(events), record, log, view, view.starter is not start_fresh
+    )
 
 
 def _for_sharing(event: Event) -> Event:
@@ -112,35 +105,18 @@ def _for_sharing(event: Event) -> Event:
 
 
 @contextmanager
-def _stdin(content: bytes) -> Iterator[IO[bytes] | int]:
-    if not content:
-        yield subprocess.DEVNULL
-        return
-    with tempfile.TemporaryFile() as file:
+def _stdin(content: bytes) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() if content else open(os.devnull, "r+b") as file:
         file.write(content)
         file.seek(0)
         yield file
 
 
-def _kill_all(reaper_process: subprocess.Popen[bytes], started: list[Worker]) -> None:
-    with suppress(subprocess.TimeoutExpired, OSError):
-        reaper_process.communicate(timeout=30)
+def _wait_for(started: list[Worker]) -> None:
     for worker in started:
         worker.process.kill()
         with suppress(subprocess.TimeoutExpired):
-            worker.process.wait(timeout=30)
-
-
-def _environment(plan: Plan, mark: str, stack: ExitStack) -> dict[str, str]:
-    options = plan.options
-    packages = {ref.package for ref in plan.plugins}
-    if plan.scenario.backend != backends.DEFAULT:  # only TensorFlow installs wrapt itself
-        packages.add("wrapt")
-    env = stack.enter_context(importable.environment(options.env, options.python, packages))
-    env["PYTHONUNBUFFERED"] = "1"
-    env[reaper.MARK] = f"{env.get(reaper.MARK, '')} {mark}".strip()
-    env.pop("TF_CONFIG", None)
-    return env
+            worker.process.wait(worker_environment.END_SECONDS)
 
 
 def _local_workers(plan: Plan) -> list[tuple[int, dict[str, str]]]:

@@ -112,7 +112,7 @@ def _update_caches(
         caches.give_up(key)
         outcome.must_repeat = True
     elif view.layout.linked and written:
-        outcome.must_repeat = not caches.confirm(key, written)
+        outcome.must_repeat |= not caches.confirm(key, written)
         # A real job would not find these files, so they are not part of the run's identity.
         inputs = outcome.environment.get("inputs", {})
         for name in [n for n in inputs if real(f"{view.layout.cwd}/{n}") in view.layout.linked]:

@@ -42,6 +42,7 @@ class _Side:
         self.ask: Ask | None = None
         """The request for a turn that this side is waiting on, while it is stopped."""
         self.timed = self.hung_up = self.ended = False
+        self.is_setting_up = True
         self._since = self._alive = self._used = 0.0
         self._idle_limit = min(_IDLE_SECONDS, 0.8 * launch.plan.options.stall_timeout)
         self._stack = stack.enter_context(ExitStack())
@@ -65,7 +66,7 @@ class _Side:
 
     def wake(self, grant: Grant) -> None:
         self._extend_deadlines()
-        self.ask = None
+        self.is_setting_up, self.ask = self.ask is not None and self.ask.stage == Stage.SET_UP, None
         self._monitor.signal(signal.SIGCONT)
         with suppress(ConnectionError):  # it was killed meanwhile, which `poll` will notice
             self.socket.sendall(encode(grant))
@@ -101,11 +102,18 @@ def run(launches: Sequence[Launch], tick: Callable[[], None], *, all_or_none: bo
         sides: list[_Side] = []
         while unstarted or not all(side.ended for side in sides):
             awake = [side for side in sides if not (side.ask or side.ended)]
-            if unstarted and len(awake) < cores:
+            has_room = len(awake) < cores and all(side.is_setting_up for side in awake)
+            asks = [(side.ask, side) for side in sides if side.ask]
+            ask, side = min(asks, key=_order) if asks else (None, None)
+            if ask and side and has_room and ask.stage == Stage.SET_UP:
+                _wake(side, ask, sides, proposals)
+                continue
+            if unstarted and has_room:
                 sides.append(_Side(unstarted.pop(0), stack))
                 continue
-            if not awake:
-                awake = [_wake_next(sides, proposals)]
+            if ask and side and not awake:
+                _wake(side, ask, sides, proposals)
+                awake = [side]
             sockets = {side.socket: side for side in awake if not side.hung_up}
             closing = len(sockets) < len(awake)
             timeout = _POLL_AFTER_HANGING_UP if closing else POLL_SECONDS
@@ -114,19 +122,23 @@ def run(launches: Sequence[Launch], tick: Callable[[], None], *, all_or_none: bo
             if closing or time.monotonic() - polled > POLL_SECONDS:
                 polled = time.monotonic()
                 tick()
-                if _poll_all(sides, reserve) and all_or_none:
+                has_failed = _poll_all(sides, reserve)
+                if has_failed and (all_or_none or any(s.outcome.must_repeat for s in sides)):
                     return
 
 
-def _wake_next(sides: Sequence[_Side], proposals: dict[tuple[int, int], int]) -> _Side:
-    asks = [(side.ask, side) for side in sides if side.ask]
-    proposals |= {(ask.loop, id(side)): ask.steps for ask, side in asks if ask.steps}
-    ask, side = min(asks, key=lambda pair: (pair[0].place, _random.random()))
+def _order(waiting: tuple[Ask, _Side]) -> tuple[object, ...]:
+    return *waiting[0].place, _random.random()
+
+
+def _wake(
+    side: _Side, ask: Ask, sides: Sequence[_Side], proposals: dict[tuple[int, int], int]
+) -> None:
+    proposals |= {(s.ask.loop, id(s)): s.ask.steps for s in sides if s.ask and s.ask.steps}
     # Sides of similar speed run the same number of steps, and so get similar turns.
     most = 2 * (ask.steps or 0)
     alike = (n for (loop, _), n in proposals.items() if loop == ask.loop and n <= most)
     side.wake(Grant(seconds=_random.uniform(*TURN_SECONDS), steps=max(alike, default=None)))
-    return side
 
 
 def _poll_all(sides: Sequence[_Side], reserve: float) -> bool:

@@ -9,6 +9,7 @@ VARIABLES = {
     "TFBENCH_EXACT": "`1` is `--exact`",
     "TFBENCH_PYTHON": "The default of `--python`",
     "TFBENCH_ISOLATION": "The default of `--isolation`",
+    "TFBENCH_FORK": "`0` starts every trial [fresh](comparing.md#starting-a-pair)",
     "TFBENCH_PRIVATE_GB": "The limit on a trial's [private files](isolation.md); 20 by default",
     "TFBENCH_STALL_TIMEOUT": "The default of `--stall-timeout`",
     "TFBENCH_DISABLE_PLUGINS": "Plugins to leave out, separated by commas",

@@ -8,22 +8,29 @@ from importlib import import_module
 from pathlib import Path
 
 from tfbench_core.contract.events import EventWriter
+from tfbench_core.contract.forking import SERVE
 from tfbench_core.contract.protocol import Request
 from tfbench_core.isolation import links
-from tfbench_core.worker import backend, failures, host, secrets
+from tfbench_core.worker import backend, failures, forked, host, secrets
 
 
 def main() -> int:
     faulthandler.enable()
     request = Request.read(Path(sys.argv[1]))
+    if sys.argv[2].startswith(SERVE):
+        from tfbench_core.worker import fork_server
+
+        fork_server.serve(request, int(sys.argv[2].removeprefix(SERVE)))
+        request = Request.read(Path(sys.argv[1]))
     events = EventWriter(Path(sys.argv[2]), secrets.EventRedactor(request))
-    secrets.announce_new_variables()
-    links.install()
     del sys.argv[1:]  # a user's script may parse its arguments on import
     try:
         if request.scenario.allocator == "pool":
             host.keep_freed_memory()
         backend.choose(request)
+        request = forked.adopt(request, events.emit)
+        secrets.announce_new_variables()
+        links.install()
         if request.code.is_script:
             request.code.owner.load().run(request, events)
         if request.code.runtime_owner:

@@ -18,6 +18,9 @@ from tfbench_core.settings.allocator import GLIBC_POOL
 # Where the kernel holds such a thread. One that waits for another thread is in a futex.
 _OUTSIDE = re.compile(rb"nanosleep|poll|select|sk_wait|wait_woken|pipe_read|folio_wait|unix_stream")
 
+mapped_before_fork = 0
+"""The bytes of libraries that the fork server had touched, and that a fork does not start with."""
+
 
 class Usage(NamedTuple):
     page_faults: int = 0
@@ -60,9 +63,15 @@ def keep_freed_memory() -> None:
 def peak_memory() -> int:
     # On Linux, ru_maxrss starts from the parent's size, which may be a large notebook's.
     with suppress(OSError, IndexError):
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        return peak + max(0, mapped_before_fork - mapped_memory())
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def mapped_memory() -> int:
+    """Return the resident bytes of mapped files. It needs Linux."""
+    return int(Path("/proc/self/statm").read_bytes().split()[2]) * resource.getpagesize()
 
 
 def resident_memory() -> int:

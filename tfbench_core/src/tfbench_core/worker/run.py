@@ -52,6 +52,8 @@ class Run(Generic[B]):
         self.record, self.extra = recorder.record, recorder.extra
         self.in_effect, self.warn = recorder.declare, recorder.warn
         self.turns = Turns(request.turns, recorder.timeline, recorder.phases.wait)
+        # On a GPU, the first step times several kernels, and keeps the fastest.
+        self.turns.traces_beside_others = scenario.device == "cpu"
         self.by_the_clock = bool(scenario.seconds or request.pace)
         """Whether a loop's length is found as it runs."""
         self._timed_by_the_clock = False
@@ -278,6 +280,7 @@ class Run(Generic[B]):
         # the input pipeline gets no long pause in which to run ahead.
         gc.freeze()
         self.backend.after_warmup()  # With an automatic warm-up, this is the only call.
+        self.turns.wait_for_the_machine()
 
     def _after_warmup(self) -> None:
         gc.collect()

@@ -16,7 +16,7 @@ from tfbench_core.contract.protocol import Request
 from tfbench_core.results import extras
 from tfbench_core.settings import backends, variables
 from tfbench_core.settings.allocator import TENSORFLOW_POOL
-from tfbench_core.worker import host, lazy_imports, memory_growth
+from tfbench_core.worker import forked, host, lazy_imports, memory_growth
 from tfbench_core.worker.backend import Backend, framework
 from tfbench_core.worker.hooks import Hooks
 from tfbench_core.worker.input_files import InputFiles
@@ -65,6 +65,7 @@ def importing(request: Request) -> Iterator[None]:
 
 def begin(request: Request, recorder: Recorder, backend: B, inputs: InputFiles) -> Run[B]:
     context = Run(request, recorder, backend, inputs)
+    forked.require_same_modules(recorder.emit)  # A script may have changed sys.path.
     _require_same_trial(context)
     recorder.emit(Environment(backend.environment()))
     if request.scenario.device == "gpu":

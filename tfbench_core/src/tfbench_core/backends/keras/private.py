@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +11,7 @@ from itertools import repeat
 from typing import Any
 
 import keras
+from keras.src.backend import config
 from keras.src.trainers import data_adapters
 from keras.src.trainers.data_adapters import data_adapter_utils, get_data_adapter
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
@@ -141,3 +143,9 @@ def _epoch(adapter: Any, read: str, options: dict[str, Any]) -> Iterator[Any]:
         adapter.on_epoch_end()
     if empty:
         raise BenchmarkError(NO_BATCHES)
+
+
+def find_home_again() -> None:
+    """Keras finds its folder when it is imported, and a forked worker may have another home."""
+    if "KERAS_HOME" not in os.environ:
+        config._KERAS_DIR = os.path.expanduser("~/.keras")

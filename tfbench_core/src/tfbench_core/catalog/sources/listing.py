@@ -17,6 +17,7 @@ from tfbench_core.catalog.sources.syntax import ParsedFile
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.isolation import trackers
 from tfbench_core.isolation.layout import Layout
+from tfbench_core.isolation.processes import Process
 from tfbench_core.isolation.scratch import Scratch
 from tfbench_core.results.logs import Log
 from tfbench_core.results.quoting import QuotingError, quote
@@ -61,7 +62,7 @@ def ask(source: ParsedFile, invocation: Invocation, question: str, **details: An
     raise QuotingError(f"Cannot list {source.path}: {problem}")
 
 
-def _wait(process: subprocess.Popen[bytes], source: ParsedFile) -> int:
+def _wait(process: Process, source: ParsedFile) -> int:
     try:
         return process.wait(TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:

@@ -17,6 +17,7 @@ from tfbench_core.scripts.job.job_clock import JobClock
 from tfbench_core.scripts.job.loops import Loop, Site
 from tfbench_core.scripts.job.timer import StepTimer
 from tfbench_core.scripts.session import Session
+from tfbench_core.worker import forked
 
 _LEAST_EPOCH_STEPS = 8  # A shorter inner loop may be part of a step, such as a GAN critic's turns.
 _SHORTEST_CUT_SECONDS, _SHORTEST_CUT_STEPS = 0.1, 3
@@ -57,6 +58,7 @@ class Sampler:
         self.session, self.clock = session, JobClock(session.recorder.phases)
         self.outline = report.Outline(has_an_end=session.times_every_call)
         self._ledger, self._periodic = self.clock.ledger, self.clock.periodic
+        self._ledger.add_set_up(forked.import_seconds())
         self._pace = session.request.pace or _FIXED_LENGTH
         self._wait = min(self._pace.most, _USUAL_WAIT)
         self._progress: dict[Loop, _Progress] = {}

@@ -38,7 +38,9 @@ class Turns:
         self._timeline, self._waited = timeline, waited
         self._loop: int | None = None
         self._turn_ends = math.inf
-        self._one_long_turn = self._finished = False
+        self._one_long_turn = self._finished = self._is_alone = False
+        self.traces_beside_others = False
+        """Whether the first step may run while other sides are being set up."""
         self._warmup_idle: IdleCheck | None = None
         self._warmup_step_time: float | None = None
         """The warm-up's step time, for a loop that sleeps and whose input cannot be probed."""
@@ -66,7 +68,8 @@ class Turns:
         `pull` reads from the loop's own iterator, and `found` is the input's measured rate.
         """
         if not self._timeline.spans:
-            self.wait_for_the_machine()
+            self._is_alone = not (self.traces_beside_others and length.warming)
+            self._ask(Ask(stage=Stage.WARM_UP if self._is_alone else Stage.SET_UP))
             return math.inf
         if length.warming:
             self._warmup_idle = self._warmup_idle or IdleCheck()
@@ -83,8 +86,10 @@ class Turns:
         return math.inf if self._one_long_turn else self._turn_ends - time.perf_counter()
 
     def wait_for_the_machine(self) -> None:
-        """Wait until no other side is running, before the first step."""
-        self._ask(Ask(stage=Stage.FIRST_STEP))
+        """Wait until no other side is running."""
+        if not self._is_alone:
+            self._is_alone = True
+            self._ask(Ask(stage=Stage.WARM_UP))
 
     def finish(self) -> None:
         """Wait until the other sides have finished their timed steps, so as not to disturb them."""
@@ -123,7 +128,7 @@ class Turns:
     def _ask(self, ask: Ask, *, even_if_finished: bool = False) -> Grant:
         if self._socket is None or (self._finished and not even_if_finished):
             return Grant(seconds=math.inf)
-        if self.position and ask.stage == Stage.TIMED:
+        if self.position and ask.stage != Stage.FINISH:
             loop, progress = self.position()
             ask = replace(ask, loop=loop, progress=progress)
         began = time.perf_counter()
