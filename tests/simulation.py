@@ -49,8 +49,11 @@ class Simulation:
         self.page_faults = lambda s: 0
         self.metrics = {}
         self.noise = 0.005
+        self.noise_in_windows = None
+        """With this, a trial has ten windows, whose mean scatters by so much."""
         self.start_up = lambda: 7
         self.now = 0.0
+        self.core_count = 2
         self.ran = []
         self.requests = []
         self.sets = 0
@@ -69,6 +72,14 @@ class Simulation:
 
     def free_memory(self):
         return 2**33
+
+    def cores(self):
+        return self.core_count
+
+    def _advance(self, seconds, launch):
+        for _ in range(10):
+            self.now += seconds / 10
+            launch.tick()
 
     def run_in_turns(self, launches, *, all_or_none):
         """The sides start two at a time."""
@@ -90,12 +101,16 @@ class Simulation:
         outcome.settings = s = s | self.in_effect(s)
         outcome.environment = {"cpu_threads": 4}
         self.ran.append(s)
-        self.now += (start_up := self.start_up() - beside)
+        self._advance(start_up := self.start_up() - beside, launch)
         step = self.step(s)
         if isinstance(step, str):
             outcome.status, outcome.message = step, f"acted out: {step}"
             return
         step *= self._random.lognormvariate(0, self.noise)
+        shares = [1.0]
+        if self.noise_in_windows is not None:
+            shares = [self._random.gauss(1, self.noise_in_windows * 10**0.5) for _ in range(10)]
+            step *= sum(shares) / 10
         steps, first = (
             s["steps"] or round((plan.scenario.seconds or 100 * step) / step),
             self.first_step(s),
@@ -104,14 +119,15 @@ class Simulation:
             steps = 1 + steps_for(pace, step)
             s |= {"steps": None, "epochs": None, "seconds": pace.seconds}
         seconds, most = first + steps * step, (plan.options.timeout or math.inf) - start_up
-        self.now += min(seconds, most)
+        self._advance(min(seconds, most), launch)
         if seconds > most:
             outcome.status, outcome.message = "timeout", "out of time"
             return
         timed, batch = max(1, steps - (s["warmup_steps"] or 1)), s["batch_size"] * s["devices"]
         metrics = dict(zip(UNITS, (batch / step, first + step, self.memory(s)), strict=True))
         metrics |= {"page_faults_per_step": self.page_faults(s), **self.metrics}
-        windows = [Window(timed, timed * step, timed * batch)]
+        each = timed // len(shares)
+        windows = [Window(each, timed * step * s / sum(shares), each * batch) for s in shares]
         trial = Trial(metrics=metrics, windows=windows, warmup_windows=[Window(1, first + step)])
         outcome.status = "ok"
         units = UNITS | {name: [None, "lower"] for name in self.metrics}

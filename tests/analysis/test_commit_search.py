@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbench_core.analysis.commit_search import Broken, OutOfTime, Search
+from tfbench_core.analysis.commit_search import Broken, Search
+from tfbench_core.contract.errors import OutOfTime
 
 
 def hunt(losses, *, last=32, noise=0.02, seed=0, broken=(), most=200, wild=0.0):

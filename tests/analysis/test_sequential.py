@@ -1,11 +1,16 @@
 """The stopping rule on simulated machines."""
 
 import random
+import runpy
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
-from tfbench_core.analysis import sequential, statistics
+from harness import ROOT
+from tfbench_core.analysis import scatter, sequential, statistics
+
+coverage = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "interval_coverage.py")))
 
 
 def verdict(seed, speed, threshold, drift, noise=0.05, pairs=24):
@@ -33,8 +38,8 @@ def test_false_alarms_in_either_direction_stay_below_one_in_twenty(drift, thresh
 
 
 def test_the_simulation_would_notice_a_rule_that_tests_at_95_percent_after_every_pair(monkeypatch):
-    monkeypatch.setattr(sequential, "is_look", lambda pairs: True)
-    monkeypatch.setattr(sequential, "alpha_at", lambda pairs: 0.05)
+    monkeypatch.setattr(sequential, "is_look", lambda *_: True)
+    monkeypatch.setattr(sequential, "alpha_at", lambda *_: 0.05)
     counts = verdicts(100, threshold=0)
     assert counts["slower"] + counts["faster"] > 10
 
@@ -45,22 +50,29 @@ def test_real_changes_are_found(drift):
     assert verdicts(100, 1.25, drift=drift)["faster"] >= 99
 
 
-def test_all_looks_together_spend_at_most_five_percent():
-    looks = [pairs for pairs in range(1, 2000) if sequential.is_look(pairs)]
-    assert looks[:6] == [4, 6, 8, 12, 16, 24]
-    assert 0.045 < sum(map(sequential.alpha_at, looks)) <= 0.05
+@pytest.mark.parametrize(("early", "first"), [(False, [4, 6, 8, 12]), (True, [2, 3, 4, 6])])
+def test_all_looks_together_spend_at_most_five_percent(early, first):
+    looks = [pairs for pairs in range(1, 2000) if sequential.is_look(pairs, early)]
+    assert looks[:4] == first
+    assert 0.045 < sum(sequential.alpha_at(pairs, early) for pairs in looks) <= 0.05
+
+
+@pytest.mark.parametrize("luck", [0, 0.02, 0.04])
+@pytest.mark.parametrize("speed", [1, 0.9])
+def test_an_early_interval_holds_the_true_ratio_wherever_it_stops(luck, speed):
+    assert coverage.share_held(luck, speed, runs=1000) >= 0.95
+
+
+def test_the_simulation_would_notice_an_interval_that_allows_for_no_luck(monkeypatch):
+    monkeypatch.setattr(scatter, "LUCK", 0)
+    assert coverage.share_held(0.04, 1, runs=1000) < 0.95
 
 
 SIDES = ("ab", "sim:plain", "--b=seed=1", "--method=trials")
 
 
-def compared(sim):
-    """The trials that ran, without the pair that looked for page faults."""
-    return [s for s in sim.ran if s["allocator"] == "pool"]
-
-
 def order(sim):
-    return "".join("AB"[s["seed"]] for s in compared(sim))
+    return "".join("AB"[s["seed"]] for s in sim.ran)
 
 
 def test_a_steady_drift_cancels(sim):
@@ -70,11 +82,11 @@ def test_a_steady_drift_cancels(sim):
     assert order(sim) == "ABBAABBA"
 
 
-@pytest.mark.parametrize(("budget", "pairs"), [(1, 1), (65, 2), (90, 2), (230, 10)])
+@pytest.mark.parametrize(("budget", "pairs"), [(20, 1), (50, 2), (70, 2), (200, 8)])
 def test_the_budget_ends_a_run_on_a_balanced_count(sim, budget, pairs):
     sim.noise = 0.5
     (row,) = sim.json(*SIDES, f"--budget={budget}", code=4)
-    assert (row["verdict"], len(compared(sim))) == ("inconclusive", 2 * pairs)
+    assert (row["verdict"], len(sim.ran)) == ("inconclusive", 2 * pairs)
     assert "budget" in row["message"] and "trials a side" in row["message"]
 
 
@@ -85,7 +97,7 @@ def test_a_fixed_number_of_pairs_runs_on_after_a_clear_verdict(sim):
 
 
 def test_more_scenarios_widen_the_interval(sim):
-    sim.step = lambda s: 0.01 * (1 + 0.01 * (len(compared(sim)) % 8 == 2))
+    sim.step = lambda s: 0.01 * (1 + 0.01 * (len(sim.ran) % 8 == 2))
     sim.noise = 0
     alone, among = (
         sim.json("ab", name, "--trials=4", "--method=trials")[0]
@@ -94,9 +106,9 @@ def test_more_scenarios_widen_the_interval(sim):
     assert among["low"] < alone["low"] < alone["high"] < among["high"]
 
 
-def test_sides_that_fault_alike_take_turns_on_the_pool(sim, tmp_path):
+def test_sides_that_fault_alike_stay_on_the_users_allocator(sim, tmp_path):
     (row,) = sim.json("ab", "sim:plain", "--b=seed=1")
-    assert [s["allocator"] for s in sim.ran] == ["system"] * 2 + ["pool"] * 8
+    assert [s["allocator"] for s in sim.ran] == ["system"] * 8
     assert (row["method"], row["caveat"], row["base_trials"]) == ("turns", None, 4)
     assert len(list(tmp_path.glob("tfbench-results/*/result.json"))) == 2
 
@@ -124,10 +136,13 @@ def test_a_change_beyond_any_luck_needs_no_pool(sim):
     assert [s["allocator"] for s in sim.ran] == ["system"] * 8
 
 
-def test_page_faults_by_luck_are_no_loss(sim):
-    faulting(sim, lambda s: len(sim.ran) == 2)
+@pytest.mark.parametrize(("unlucky", "discarded"), [(2, 4), (6, 6)])
+def test_page_faults_by_luck_are_no_loss(sim, tmp_path, unlucky, discarded):
+    faulting(sim, lambda s: len(sim.ran) == unlucky)
     (row,) = sim.json("ab", "sim:plain", "--b=seed=1")
-    assert (row["verdict"], len(compared(sim))) == ("no_slower", 8)
+    assert (row["verdict"], row["new_trials"]) == ("no_slower", 4)
+    assert [s["allocator"] for s in sim.ran] == ["system"] * discarded + ["pool"] * 8
+    assert len(list(tmp_path.glob("tfbench-results/*/result.json"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -155,7 +170,7 @@ def test_the_pool_never_hides_a_question_about_the_allocator(sim, flag, allocato
 )
 def test_the_timer_chooses_the_length_only_if_nobody_else_did(sim, flags, steps):
     sim("ab", "sim:plain", *flags, "--trials=1", code=4)
-    assert [s["steps"] for s in compared(sim)] == steps
+    assert [s["steps"] for s in sim.ran] == steps
 
 
 def test_slow_steps_get_one_pair_that_is_long_enough_for_a_pass(sim):
@@ -184,10 +199,10 @@ def test_too_few_steps_are_no_pass_but_can_show_a_loss(sim):
 )
 def test_where_turns_cannot_work_whole_trials_run_and_the_row_says_why(sim, flag, why):
     (row,) = sim.json("ab", "sim:plain", *flag.split(), "--trials=2", code=None)
-    assert (row["method"], sim.sets, len(compared(sim))) == ("trials", 0, 4)
+    assert (row["method"], sim.sets, len(sim.ran)) == ("trials", 0, 4)
     assert why in row["message"]
     assert why in sim("ab", "sim:plain", *flag.split(), "--method=turns", code=2).stderr
-    assert len(compared(sim)) == 4
+    assert len(sim.ran) == 4
 
 
 def test_sides_that_fit_only_alone_run_alone(sim):

@@ -67,7 +67,22 @@ def test_no_confirmation_is_too_short_to_confirm(sim, budget):
     sim.step = small_model
     found = sim.json("tune", "sim:plain", "--budget", budget)
     assert sim.now <= budget
-    assert bool(found["confirmation"]) == bool(found["best"]["set"]) == (len(found["tried"]) > 1)
+    assert bool(found["confirmation"]) == bool(found["best"]["set"])
+    if len(found["tried"]) > 1 and not found["confirmation"]:
+        assert "no time left to confirm --set" in found["notes"][-1]
+
+
+def test_a_search_that_has_nothing_to_confirm_uses_its_whole_budget(sim):
+    found = sim.json("tune", "sim:plain", "--budget=50")
+    assert 38 < sim.now <= 50 and "left untried" in " ".join(found["notes"])
+
+
+def test_the_rates_agree_with_their_ratios_on_a_machine_that_drifts(sim):
+    sim.step = lambda s: 0.01 * 1.1**sim.sets / (1.5 if s["xla"] else 1)
+    best = None
+    for each in sim.json("tune", "sim:plain")["tried"]:
+        assert not best or each["exp_per_second"] == pytest.approx(best * each["ratio"])
+        best = each["exp_per_second"] if each["outcome"] in ("start", "kept") else best
 
 
 def test_a_lucky_trial_is_not_recommended(sim):

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import BARE_WORKER, EXACT_CLOCK_WORKER, all_gone, value, wait_for
+from tfbench_core.contract import limits
 from tfbench_core.contract.result import Window
 from tfbench_core.contract.turns import Pace
 from tfbench_core.worker.timing import input_probe
@@ -155,6 +156,35 @@ def test_a_stall_that_a_buffer_only_partly_covers_counts_in_full(bare, idle_mach
 
 
 @pytest.mark.parametrize(
+    "waits", ["select.select([], [], [])", "select.select([], [], [], 0.1)", "time.sleep(0.003)"]
+)
+def test_a_thread_that_only_polls_leaves_the_turns_short(bare, waits):
+    bare.model(
+        f"import select\ndef poll():\n    while True: {waits}\n"
+        "def step():\n"
+        "    if next(count) == 1: threading.Thread(target=poll, daemon=True).start()\n"
+        "    log(SIDE), hashlib.pbkdf2_hmac('sha1', b'', b'', 20_000)\n"
+        "import hashlib\n"
+    )
+    assert "long turn" not in one_pair(bare)["message"]
+    assert len(list(itertools.groupby(side for side, _ in logged(bare)))) > 20
+
+
+def test_sides_trace_at_the_same_time_and_a_costly_start_buys_a_longer_trial(bare):
+    bare.model(
+        "def step():\n"
+        "    if next(count) == 1: log('in'), time.sleep(8), log('out')\n"
+        "    time.sleep(0.002)\n"
+    )
+    one_pair(bare)
+    if limits.cpus() > 1:
+        assert [what for what, _ in logged(bare)] == ["in", "in", "out", "out"]
+    for result in bare.saved():
+        assert sum(window["steps"] for window in result["trials"][0]["windows"]) >= 300
+        assert sum(window["seconds"] for window in result["trials"][0]["windows"]) > 1.9
+
+
+@pytest.mark.parametrize(
     ("flag", "why"), [("", "may share a lock"), (" | fcntl.LOCK_NB", "same port")]
 )
 def test_sides_that_need_the_same_lock_run_whole_trials(bare, flag, why):
@@ -177,6 +207,19 @@ def test_the_probe_finds_a_stall_at_every_50th_batch(monkeypatch, stall, holds_u
     monkeypatch.setattr(input_probe, "time", clock)
     found = InputProbe(source=InputSource(pull=pull), step=0.2, whole_cycle=True).run()
     assert found.may_hold_up(step=0.2) == holds_up
+
+
+def test_a_read_that_waits_only_for_a_core_is_no_wait_for_the_outside(monkeypatch):
+    batches, now = itertools.count(1), [0.0]
+
+    def pull():
+        now[0] += 0.002 + 0.04 * (next(batches) == 30)
+
+    clock = SimpleNamespace(perf_counter=lambda: now[0], process_time=lambda: 0.0)
+    monkeypatch.setattr(input_probe, "time", clock)
+    monkeypatch.setattr(input_probe.host, "busy_seconds", lambda: now[0])
+    found = InputProbe(source=InputSource(pull=pull), step=0.003, whole_cycle=True).run()
+    assert not found.may_hold_up(step=0.003)
 
 
 def test_a_workload_that_keeps_its_own_time_runs_whole_trials(bare):
@@ -230,7 +273,9 @@ def test_ctrl_z_ends_the_sides_and_fg_starts_them_again(bare, method, idle_machi
     try:
         running.send_signal(signal.SIGTSTP)
         wait_for(lambda: psutil.Process(running.pid).status() == psutil.STATUS_STOPPED)
-        assert all_gone(pids) and not psutil.Process(running.pid).children()
+        assert all_gone(pids)
+        idle = psutil.Process(running.pid).children()  # the fork server and its reaper
+        assert [each.status() for each in idle] == [psutil.STATUS_SLEEPING] * 2
     finally:
         os.kill(running.pid, signal.SIGCONT)
     (row,) = json.loads(running.communicate(timeout=120)[0])
@@ -257,7 +302,9 @@ def test_a_paced_length_fills_its_time_in_whole_cycles_where_it_can(step, least)
     assert steps >= least or (least + 100) * step > 10
 
 
-@pytest.mark.parametrize("make", [lambda: Seconds(1, None), lambda: Paced(Pace(1, 10), None, 0)])
+@pytest.mark.parametrize(
+    "make", [lambda: Seconds(1, None), lambda: Paced(lambda: Pace(1, 10), None, 0)]
+)
 @pytest.mark.parametrize(("traces", "counted"), [({70}, 0), (range(1000), None)])
 def test_one_more_trace_is_warm_up_and_a_trace_at_every_step_is_not(make, traces, counted):
     length, timed = make(), []

@@ -245,11 +245,16 @@ def tune(
 
 
 def diagnose(
-    selector: PathLike | Scenario, *, profile: bool = True, **shared: Unpack[RunKeywords]
+    selector: PathLike | Scenario,
+    *,
+    profile: bool = True,
+    budget: float = diagnosing.BUDGET,
+    **shared: Unpack[RunKeywords],
 ) -> Data:
     """Say where the time goes, as `tfbench diagnose --json` does."""
+    _check(budget=budget)
     with _experiment(selector, _options(shared, profile=profile)) as setup:
-        return _data(diagnosing.diagnose(setup))
+        return _data(diagnosing.diagnose(setup, budget=budget))
 
 
 def latency(

@@ -21,6 +21,8 @@ RUNS = {
     "many_steps_per_call": "one cached batch, many steps per call",
 }
 """The keys of a diagnosis's `evidence`, in words."""
+UNKNOWN = "unknown"
+"""The bottleneck of a diagnosis that ended before it had timed the parts of the step."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,9 +15,11 @@ from typing import Literal
 
 from tfbench_core.analysis import sequential, statistics
 from tfbench_core.analysis.statistics import Estimate
+from tfbench_core.contract.errors import OutOfTime
 
 _LEAST_NOISE = 0.015  # a few pairs may agree by chance
 _MOST_PAIRS_TO_PLACE = 4
+_USUAL_PAIRS_TO_PLACE, _USUAL_PAIRS_TO_DECIDE = 1.3, 3
 _STANDARD_ERRORS = 2.5
 _MAIN_SHARE = 2 / 3
 _CERTAIN_SHARE = 1 / 4
@@ -31,10 +33,6 @@ class Broken(Exception):
         self.position = position
 
 
-class OutOfTime(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class Found:
     """The loss came after `before` and by `at`. If confirmed, `estimate` is their ratio."""
@@ -46,10 +44,20 @@ class Found:
 
 
 class Search:
-    """`measure` runs one new pair. It may raise Broken or OutOfTime."""
+    """`measure` runs one new pair. It may raise Broken or OutOfTime.
 
-    def __init__(self, last: int, measure: Callable[[int, int], float], threshold: float) -> None:
+    `expected` gives the variance that so many of the last pairs should have, if that is known.
+    """
+
+    def __init__(
+        self,
+        last: int,
+        measure: Callable[[int, int], float],
+        threshold: float,
+        expected: Callable[[int], float | None] = lambda pairs: None,
+    ) -> None:
         self._last, self._measure, self._threshold = last, measure, threshold
+        self._expected = expected
         self._samples: list[tuple[int, int, float]] = []
         self._cleared: set[tuple[int, int]] = set()
         self.broken: dict[int, str] = {}
@@ -58,6 +66,13 @@ class Search:
     def pairs(self) -> Counter[int]:
         """The number of pairs that each position took part in."""
         return Counter(position for *both, _ in self._samples for position in both)
+
+    def pairs_left(self) -> float:
+        """About how many more pairs it takes to name a commit, if one is to blame."""
+        before, at = self._bounds(self._last) if self._last in self.levels() else (0, self._last)
+        on_the_ends = 0 if self.ends else max(1, _USUAL_PAIRS_TO_DECIDE - len(self._samples))
+        to_place = _USUAL_PAIRS_TO_PLACE * math.log2(at - before)
+        return on_the_ends + to_place + (_USUAL_PAIRS_TO_DECIDE if self._last > 1 else 0)
 
     def is_slower(self, end: int) -> bool:
         """Whether `end` is slower than the good end. It adds pairs until that is clear."""
@@ -161,8 +176,10 @@ class Search:
         ratios: list[float] = []
         while True:
             ratios.append(math.exp(self._sample(a, b)))
-            if sequential.is_look(pairs := len(ratios)):
-                found = statistics.paired([1.0] * pairs, ratios, 1 - sequential.alpha_at(pairs))
+            expected = self._expected(pairs := len(ratios))
+            if sequential.is_look(pairs, early := expected is not None):
+                confidence = 1 - sequential.alpha_at(pairs, early)
+                found = statistics.paired([1.0] * pairs, ratios, confidence, expected)
                 if (answer := judge(found)) is not None:
                     return answer, found
 

@@ -12,6 +12,8 @@ from tfbench_core.analysis import (
     evidence,
     job_parts,
     pooling,
+    scatter,
+    sequential,
     side_effects,
     statistics,
 )
@@ -109,18 +111,22 @@ def compare_pairs(
     threshold: float,
     alpha: float,
     excused: Collection[str] = (),
+    expected: float | None = None,
 ) -> Comparison:
     """The row for two measured results whose trials ran in pairs, at confidence 1 - `alpha`.
 
-    The scale-downs may differ in the `excused` settings.
+    The scale-downs may differ in the `excused` settings. `expected` is as for `statistics.paired`.
     """
     found = _sample(base, new, metric, excused)
     if isinstance(found, Comparison):
         return found
     if (found.row.base_trials, found.row.new_trials) != (len(base.trials), len(new.trials)):
         return replace(found.row, verdict="missing").noting(f"Not every trial measured {metric}.")
-    estimate = statistics.paired(*found.oriented, 1 - alpha) if found.has_interval else None
-    return _judge(replace(found, in_pairs=True), estimate, threshold, alpha, 1)
+    found = replace(found, in_pairs=True, expected=expected)
+    estimate = (
+        statistics.paired(*found.oriented, 1 - alpha, expected) if found.has_interval else None
+    )
+    return _judge(found, estimate, threshold, alpha, 1)
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,7 @@ class _Samples:
     missed_gate: str | None
     results: tuple[Result, Result]
     in_pairs: bool = False
+    expected: float | None = None
 
     @property
     def has_interval(self) -> bool:
@@ -254,8 +261,9 @@ def _judge(
 ) -> Comparison:
     if estimate is None:
         ratio = statistics.ratio_of(*samples.oriented)
-        row = replace(samples.row, ratio=ratio, trials_needed=FIRST_TRY).noting(
-            f"One trial cannot measure the noise. Start with about {FIRST_TRY} trials a side."
+        needed = _pairs_needed(samples, ratio, threshold) or FIRST_TRY
+        row = replace(samples.row, ratio=ratio, trials_needed=needed).noting(
+            f"One trial cannot measure the noise. Start with about {needed} trials a side."
         )
     else:
         ratio, low, high = estimate.ratio, estimate.low, estimate.high
@@ -278,13 +286,28 @@ def _judge(
     return row.noting(samples.missed_gate)
 
 
+def _pairs_needed(samples: _Samples, ratio: float, threshold: float) -> int | None:
+    noise = scatter.noise(*samples.results, samples.row.metric) if samples.in_pairs else None
+    done = samples.row.new_trials
+    if done == 1:
+        return (
+            None
+            if noise is None
+            else sequential.pairs_needed(1, ratio, noise, threshold, samples.expected)
+        )
+    seen = statistics.spread(*samples.oriented, in_pairs=True) ** 2
+    variance = seen if noise is None else (seen * (done - 1) + noise) / done
+    return sequential.pairs_needed(done, ratio, variance, threshold, samples.expected)
+
+
 def _with_advice(
     row: Comparison, samples: _Samples, ratio: float, threshold: float, alpha: float
 ) -> Comparison:
-    deviation = statistics.spread(*samples.oriented, in_pairs=samples.in_pairs)
-    needed = statistics.trials_to_settle(
-        ratio, deviation, threshold, alpha, in_pairs=samples.in_pairs
-    )
+    if samples.in_pairs:
+        needed = _pairs_needed(samples, ratio, threshold)
+    else:
+        deviation = statistics.spread(*samples.oriented, in_pairs=False)
+        needed = statistics.trials_to_settle(ratio, deviation, threshold, alpha)
     if needed is None:
         return row.noting(
             f"Settling it could take over {statistics.MOST_TRIALS} trials a side, as the change is "

@@ -8,12 +8,11 @@ from tfbench_core.analysis import statistics
 from tfbench_core.analysis.step_rate import timed_steps
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.contract.result import HEADLINE, Result
+from tfbench_core.contract.turns import ENOUGH_STEPS
 from tfbench_core.results import extras
 from tfbench_core.results.metrics import MACHINE_SPEED, definition, is_a_speed
 from tfbench_core.results.text import count
 
-ENOUGH_STEPS = 50
-"""So many steps in a row meet any ordinary periodic cost."""
 DRIFT = (
     "These results do not say how fast the machine was. On a shared machine, confirm this with "
     "`tfbench ab`, which runs both sides in turns."
@@ -42,7 +41,11 @@ def with_enough_steps(row: Comparison, new: Result) -> Comparison:
     if steps is None or row.verdict not in _PASSES or not is_of_speed(row):
         return row
     fix = "Raise --budget, or give" if row.method else "Give"
-    return replace(row, verdict="inconclusive").noting(
+    return replace(row, verdict="inconclusive").noting(on_too_few_steps(steps, fix))
+
+
+def on_too_few_steps(steps: int, fix: str) -> str:
+    return (
         f"A trial had time for only {count(steps, 'step')}, which cannot rule out a cost that "
         f"comes less often. {fix} the length with --set steps={ENOUGH_STEPS}."
     )

@@ -1,38 +1,72 @@
 """When to stop adding pairs.
 
 Testing at 95% after every pair would sooner or later find a difference in pure noise. So the pairs
-are looked at on a schedule, and each look spends 40% of what is left of the 5%. However long
+are looked at on a schedule, and each look spends a share of what is left of the 5%. However long
 the run, the chance that any look's interval misses the true ratio stays below 5%.
+
+Where the pairs' scatter is known beforehand, the schedule starts `early`, at two pairs.
 """
 
 from __future__ import annotations
 
-from itertools import count
+import math
+from collections.abc import Iterator
+from itertools import count, takewhile
 
+from tfbench_core.analysis import statistics
 from tfbench_core.analysis.statistics import ALPHA
 
-_SPENT_PER_LOOK = 0.4
+_SPENT_PER_LOOK, _SPENT_PER_EARLY_LOOK = 0.4, 0.35
+_SPENT_ON_TWO_PAIRS = 0.1  # Only a large change shows so soon.
 
 
-def _next_look(pairs: int) -> tuple[int, int]:
-    """The number and size of the first look at `pairs` or later: 4, 6, 8, 12, 16, 24, ...
+def _looks(early: bool) -> Iterator[tuple[int, float]]:
+    """The size and the error rate of each look: after 2 and 3 pairs if early, then 4, 6, 8, 12, ...
 
-    Sizes are even, so that each side has gone first equally often.
+    The later sizes are even, so that in whole trials each side has gone first equally often.
     """
-    looks = ((number, (4, 6)[number % 2] * 2 ** (number // 2)) for number in count())
-    return next(look for look in looks if look[1] >= pairs)
+    left, share = ALPHA, _SPENT_PER_EARLY_LOOK if early else _SPENT_PER_LOOK
+    for pairs, spent in ((2, _SPENT_ON_TWO_PAIRS), (3, share)) if early else ():
+        yield pairs, left * spent
+        left *= 1 - spent
+    for number in count():
+        yield (4, 6)[number % 2] * 2 ** (number // 2), left * share
+        left *= 1 - share
 
 
-def is_look(pairs: int) -> bool:
-    return _next_look(pairs)[1] == pairs
+def next_look(pairs: int, early: bool = False) -> int:
+    """The size of the first look at `pairs` or later."""
+    return next(size for size, _ in _looks(early) if size >= pairs)
 
 
-def alpha_at(pairs: int) -> float:
+def is_look(pairs: int, early: bool = False) -> bool:
+    return next_look(pairs, early) == pairs
+
+
+def alpha_at(pairs: int, early: bool = False) -> float:
     """The error rate allowed here. A run that ends between looks uses the next look's share."""
-    return ALPHA * _SPENT_PER_LOOK * (1 - _SPENT_PER_LOOK) ** _next_look(pairs)[0]
+    return next(alpha for size, alpha in _looks(early) if size >= pairs)
 
 
-def settles(pairs: int, verdict: str, ratio: float | None, threshold: float) -> bool:
+def settles(
+    pairs: int, verdict: str, ratio: float | None, threshold: float, early: bool = False
+) -> bool:
     """Whether to stop, which only a look may. A gain that may yet prove to be `faster` does not."""
     promising = verdict == "no_slower" and ratio is not None and ratio > 1 + threshold
-    return is_look(pairs) and verdict != "inconclusive" and not promising
+    return is_look(pairs, early) and verdict != "inconclusive" and not promising
+
+
+def pairs_needed(
+    done: int, ratio: float, variance: float, threshold: float, expected: float | None
+) -> int | None:
+    """The look that should give a verdict, if a pair has this `variance`. None if it is far off."""
+    so_far, early = math.log(ratio), expected is not None
+    truth = so_far if abs(so_far) > 2 * math.sqrt(variance / done) else 0.0
+    for pairs, alpha in takewhile(lambda look: look[0] <= statistics.MOST_TRIALS, _looks(early)):
+        if pairs > done:
+            mean = truth + (so_far - truth) * done / pairs
+            found = statistics.of_pairs(mean, variance, pairs, 1 - alpha, expected)
+            verdict = statistics.verdict(found.ratio, found.low, found.high, threshold)
+            if settles(pairs, verdict, found.ratio, threshold, early):
+                return pairs
+    return None

@@ -11,6 +11,7 @@ from tfbench_core.analysis.verdicts import Verdict
 ALPHA = 0.05
 MOST_TRIALS = 1000
 _MAX_LOG = 700.0  # beyond this, exp overflows
+_ENOUGH_PAIRS, _CONTRADICTS = 8, 1.5
 _POWER_80 = 0.84  # standard errors to spare, so that four attempts in five succeed
 
 
@@ -34,10 +35,34 @@ def welch(base: Sequence[float], new: Sequence[float], confidence: float = 0.95)
     return _estimate(new_mean - old_mean, math.sqrt(total), freedom, confidence)
 
 
-def paired(base: Sequence[float], new: Sequence[float], confidence: float = 0.95) -> Estimate:
-    """For trials that ran side by side: two or more pairs of values above zero."""
+def paired(
+    base: Sequence[float],
+    new: Sequence[float],
+    confidence: float = 0.95,
+    expected: float | None = None,
+) -> Estimate:
+    """For trials that ran side by side: two or more pairs of values above zero.
+
+    `expected` is the variance that a pair's log ratio should have. See `of_pairs`.
+    """
     mean, variance = _moments(_log_ratios(base, new))
-    return _estimate(mean, math.sqrt(variance / len(base)), len(base) - 1, confidence)
+    return of_pairs(mean, variance, len(base), confidence, expected)
+
+
+def of_pairs(
+    mean: float, variance: float, pairs: int, confidence: float, expected: float | None
+) -> Estimate:
+    """From the mean and the variance of the pairs' log ratios.
+
+    A few pairs say little about their own scatter. So each that is missing from `_ENOUGH_PAIRS`
+    counts as having the `expected` variance, unless those that ran contradict it.
+    """
+    missing = 0
+    if expected is not None and variance <= _CONTRADICTS * expected:
+        missing = max(0, _ENOUGH_PAIRS - pairs)
+    freedom = missing + pairs - 1
+    pooled = (missing * (expected or 0) + (pairs - 1) * variance) / freedom
+    return _estimate(mean, math.sqrt(pooled / pairs), freedom, confidence)
 
 
 def ratio_of(base: Sequence[float], new: Sequence[float]) -> float:
@@ -72,10 +97,8 @@ def spread(base: Sequence[float], new: Sequence[float], *, in_pairs: bool) -> fl
     return math.sqrt(sum(_moments(each)[1] for each in series))
 
 
-def trials_to_settle(
-    ratio: float, deviation: float, threshold: float, alpha: float, *, in_pairs: bool
-) -> int | None:
-    """Trials a side that should give a verdict if `ratio` and its `spread` are the true ones.
+def trials_to_settle(ratio: float, deviation: float, threshold: float, alpha: float) -> int | None:
+    """Independent trials a side that should give a verdict, if `ratio` and its `spread` are true.
 
     None stands for more than MOST_TRIALS.
     """
@@ -85,7 +108,7 @@ def trials_to_settle(
     # A loss beyond the threshold must be told from no loss, and any other ratio from that loss.
     gap = -math.log(ratio) if ratio < 1 - threshold else math.log(ratio / (1 - threshold))
     counts = numpy.unique(numpy.geomspace(2, MOST_TRIALS, 60).round())
-    quantiles = stdtrit((counts - 1) * (1 if in_pairs else 2), 1 - alpha / 2)
+    quantiles = stdtrit(2 * (counts - 1), 1 - alpha / 2)
     enough = counts[(quantiles + _POWER_80) * deviation / numpy.sqrt(counts) < gap]
     return int(enough[0]) if len(enough) else None
 

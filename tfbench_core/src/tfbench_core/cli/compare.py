@@ -38,13 +38,17 @@ def command(base: str, new: str, threshold: float, metric: str, as_json: bool) -
     conclude(sides.in_results(rows, old, now), threshold, as_json)
 
 
+def print_comparisons(compared: Sequence[sides.Compared], threshold: float, as_json: bool) -> None:
+    if as_json:
+        output.print_json([each.row for each in compared])
+    else:
+        output.draw(describe(compared, threshold))
+
+
 def conclude(compared: Sequence[sides.Compared], threshold: float, as_json: bool) -> NoReturn:
     """Print the comparisons and exit with their code."""
     rows = [each.row for each in compared]
-    if as_json:
-        output.print_json(rows)
-    else:
-        output.draw(describe(compared, threshold))
+    print_comparisons(compared, threshold, as_json)
     for row in rows:
         if row.verdict == "refused":
             output.note(f"Error: {row.id}: {row.message}")

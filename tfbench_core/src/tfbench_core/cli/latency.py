@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import click
@@ -52,9 +51,9 @@ def command(
         setup,
         runtimes=[name for each in runtimes for name in each.split(",") if name.strip()],
         trials=count,
-        on_end=partial(print_answer, as_json=as_json),
         **flags,
     )
+    print_answer(found, as_json)
     for row in found.rows:
         if row.file and not row.message and not as_json:
             output.say(f"The file for {row.label} is {os.path.relpath(row.file)}")

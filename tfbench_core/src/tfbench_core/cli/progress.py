@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from rich import progress
+from rich.console import RenderableType
 from rich.text import Text
 
 from tfbench_core.cli import output
 from tfbench_core.contract.events import Event, Phase, Progress, Warning
 from tfbench_core.contract.result import Result
 from tfbench_core.planning.plan import Plan
+from tfbench_core.results.display import duration
 from tfbench_core.running.observer import Observer
 from tfbench_core.settings.spelling import describe_changes
 
 # Redrawing takes CPU time from the worker that is being timed.
 REDRAWS_PER_SECOND = 1
+_BAR: dict[str, Any] = {
+    "console": output.err,
+    "transient": True,
+    "refresh_per_second": REDRAWS_PER_SECOND,
+    "redirect_stdout": False,
+}
 
 
 def announce(plan: Plan) -> None:
@@ -27,11 +38,42 @@ def announce(plan: Plan) -> None:
         output.note(f"  Scaled down ({why}): {describe_changes(plan.scaled)}", "yellow")
 
 
+class _Countdown(progress.Progress):
+    """A bar for the time until an answer, which moves by the clock."""
+
+    def __init__(self, began: float, due: float) -> None:
+        self._began, self._due = began, due
+        super().__init__(
+            progress.TextColumn("  {task.description}", markup=False),
+            progress.BarColumn(bar_width=None),
+            progress.TextColumn("{task.fields[left]}"),
+            **_BAR,
+        )
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        now = time.monotonic()
+        left = (
+            f"about {duration(round(self._due - now))} left"
+            if self._due - now > 10
+            else "nearly done"
+        )
+        for task in self.task_ids:
+            self.update(
+                task,
+                completed=now - self._began,
+                total=max(self._due, now + 1) - self._began,
+                left=left,
+            )
+        return super().get_renderables()
+
+
 class Display(Observer):
     """A bar on a terminal, and a line per phase elsewhere. `ended` counts the results."""
 
     def __init__(self) -> None:
         self.ended = 0
+        self.countdown: tuple[float, float] | None = None
+        """When the work began and when its answer is due, once that is known."""
         self._bar: progress.Progress | None = None
         self._label = ""
         self._phases_shown: set[str] = set()
@@ -46,18 +88,19 @@ class Display(Observer):
         self._label = f"Trial {number} of {max(number, total)}"
         self._phases_shown.clear()
         if output.err.is_interactive and not self._bar:  # sides that take turns share one
-            self._bar = progress.Progress(
-                progress.TextColumn("  {task.description}", markup=False),
-                progress.BarColumn(bar_width=None),
-                progress.TaskProgressColumn(),
-                progress.TimeElapsedColumn(),
-                progress.TextColumn("left"),
-                progress.TimeRemainingColumn(),
-                console=output.err,
-                transient=True,
-                refresh_per_second=REDRAWS_PER_SECOND,
-                redirect_stdout=False,
-                speed_estimate_period=600,
+            self._bar = (
+                _Countdown(*self.countdown)
+                if self.countdown
+                else progress.Progress(
+                    progress.TextColumn("  {task.description}", markup=False),
+                    progress.BarColumn(bar_width=None),
+                    progress.TaskProgressColumn(),
+                    progress.TimeElapsedColumn(),
+                    progress.TextColumn("left"),
+                    progress.TimeRemainingColumn(),
+                    speed_estimate_period=600,
+                    **_BAR,
+                )
             )
             self._bar.add_task(f"{self._label} start", total=None)
             self._bar.start()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import click
@@ -50,7 +49,8 @@ def command(setup: Setup, vary: Sequence[str], dry_run: bool, as_json: bool) -> 
     if dry_run:
         setup = replace(setup, options=replace(setup.options, plans_only=True))
         sys.exit(_dry_run(Grid(setup, axes), as_json))
-    _, code = sweep(setup, axes, on_end=partial(print_answer, as_json=as_json))
+    found, code = sweep(setup, axes)
+    print_answer(found, as_json)
     sys.exit(code)
 
 

@@ -38,3 +38,7 @@ def did_you_mean(word: str, candidates: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the closest candidates, or "" when none is close."""
     close = get_close_matches(word, list(candidates), n=3, cutoff=0.6)
     return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+class OutOfTime(Exception):
+    """An experiment's budget has ended. The experiment catches it, and gives what it has found."""

@@ -29,6 +29,8 @@ class Projection:
     may_stop_early: bool = False
     error: float = 0.0
     """The standard error of the job's seconds, from the scatter of the trial's samples."""
+    error_beside_windows: float | None = None
+    """The same without the stalls, and without the steps that the trial's windows hold."""
     iterator_stalls: float | None = None
     """The seconds of `other` spent waiting for iterators to close. None if the job closes none."""
     page_faults: float = 0.0

@@ -75,6 +75,11 @@ def cores() -> int:
     return cpus()
 
 
+def has_uniform_memory() -> bool:
+    """False on a machine with several memory nodes, where a process may land far from its data."""
+    return not Path("/sys/devices/system/node/node1").exists()
+
+
 def _memory() -> Iterator[tuple[int, int]]:
     """Yield each cgroup's memory limit and its usage, not counting reclaimable page cache."""
     for group in _cgroups("memory"):

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict, dataclass
 from enum import IntEnum
+
+ENOUGH_STEPS = 50
+"""So many steps in a row meet any ordinary periodic cost."""
+_LONGEST_AFTER_A_CHEAP_START = 10.0
 
 
 class Stage(IntEnum):
@@ -23,6 +28,15 @@ class Pace:
     most: float
     patience: float = 0.0
     """A script's job is sampled for up to this many seconds while its total is still uncertain."""
+    noise: float = 0.0
+    """The scatter of one timed second, over that of a process's luck. See `after`."""
+
+    def after(self, start: float) -> float:
+        """Return the seconds to time of a side whose start cost this many.
+
+        This split gives the most precision for the time (Kalibera and Jones, 2013).
+        """
+        return min(self.noise * math.sqrt(start), max(start, _LONGEST_AFTER_A_CHEAP_START))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +64,8 @@ class Grant:
 
     seconds: float
     steps: int | None = None
+    start: float = 0.0
+    """This side's share of the seconds that it took to start all sides. See `Pace.after`."""
 
 
 def encode(message: Ask | Grant) -> bytes:

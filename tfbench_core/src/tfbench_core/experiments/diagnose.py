@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfbench_core.analysis import advice, bottleneck, profiles, step_parts, step_rate
-from tfbench_core.analysis.answers import RUNS, Diagnosis
+from tfbench_core.analysis.answers import RUNS, UNKNOWN, Diagnosis
 from tfbench_core.analysis.verdicts import Method
-from tfbench_core.contract.errors import BenchmarkError
+from tfbench_core.contract.errors import BenchmarkError, OutOfTime
 from tfbench_core.contract.profile import Profile
 from tfbench_core.contract.result import Result
 from tfbench_core.experiments import fairness
@@ -16,11 +16,13 @@ from tfbench_core.experiments.setup import Setup, save_answer
 from tfbench_core.experiments.variants import Variants, require_steps
 from tfbench_core.results.extras import FLOPS, LEAK, RANDOM_INPUT, TOP_OPS
 from tfbench_core.running import runner
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings.backends import BACKENDS
 from tfbench_core.settings.workloads import traits
 
+BUDGET = 600.0
 _MOST_ROUNDS = 6
 _PACE = replace(fairness.BRIEF, most=6.0)
 _FUSED = step_parts.MANY_STEPS
@@ -39,9 +41,22 @@ _NO_TRAINING = {"loss_scale": None, "pruning": False, "all_reduce": None}
 Changes = dict[str, Any]
 
 
-def diagnose(setup: Setup) -> Diagnosis:
-    variants = Variants(setup, "diagnose")
-    job = _run_as_given(variants)
+@dataclass
+class _Timed:
+    """The parts, as far as whole rounds have timed them."""
+
+    runs: dict[str, Result] = field(default_factory=dict)
+    method: Method = "turns"
+
+
+def diagnose(setup: Setup, *, budget: float = BUDGET) -> Diagnosis:
+    variants, timed = Variants(setup, "diagnose", Budget(budget)), _Timed()
+    try:
+        job = _run_as_given(variants)
+    except OutOfTime:
+        raise BenchmarkError(
+            f"One trial of {variants.start.id} outlasted the budget. Raise --budget."
+        ) from None
     seen = job.result
     fusing = _fusing(seen, require_steps(seen, _TITLES["real"]))
     is_portable = BACKENDS[variants.start.scenario.backend].keras_only
@@ -51,8 +66,52 @@ def diagnose(setup: Setup) -> Diagnosis:
         del fusing["eager"]
     if (whole := seen.trials[0].job) and whole.main_call > 1:  # All variants time the same call.
         variants.given["call"] = whole.main_call
+    try:
+        _time_the_parts(variants, _parts(variants, seen, fusing), profiles.of(seen), timed)
+    except OutOfTime:
+        variants.notes.append("The budget ended before the answer was settled. Raise --budget.")
+    except KeyboardInterrupt:
+        variants.notes.append("It was interrupted before the answer was settled.")
+        setup.observer.interrupted(_answer(variants, job, timed, fusing))
+        raise
+    return _answer(variants, job, timed, fusing)
+
+
+def _answer(variants: Variants, job: Job, timed: _Timed, fusing: Changes) -> Diagnosis:
+    seen, parts = job.result, profiles.of(job.result)
+    found = Diagnosis(
+        id=seen.id,
+        bottleneck=UNKNOWN,
+        summary="Only the run as it is was timed, and not its parts.",
+        available=0.0,
+        ceiling={},
+        shares={},
+        share_intervals={},
+        method=timed.method,
+        evidence=dict.fromkeys(RUNS) | {"real": _evidence(seen)},
+        advice=[],
+        layers=profiles.largest_first(parts.layers),
+        stages=profiles.largest_first(parts.stages) if parts.step else [],
+        retracing=profiles.retracing(seen),
+        memory_growth_per_step=seen.value("memory_growth_per_step")
+        if LEAK in seen.extras
+        else None,
+        flops=seen.extras.get(FLOPS),
+        top_ops=seen.extras.get(TOP_OPS, []),
+        profile=str(job.trace) if job.trace else None,
+        scaled=seen.scaled,
+        notes=variants.notes,
+    )
+    if timed.runs:
+        found = _with_parts(found, variants, seen, timed.runs, fusing)
+    save_answer(found, variants.jobs)
+    return found
+
+
+def _with_parts(
+    found: Diagnosis, variants: Variants, seen: Result, runs: dict[str, Result], fusing: Changes
+) -> Diagnosis:
     parts = profiles.of(seen)
-    runs, method = _time_the_parts(variants, _parts(variants, seen, fusing), parts)
     real, step = runs["real"], require_steps(runs["real"], _TITLES["real"])
     times, rounds = step_parts.times_of(runs, parts), step_parts.each_round(runs, parts)
     finding, flops = bottleneck.find(times), seen.extras.get(FLOPS)
@@ -66,7 +125,7 @@ def diagnose(setup: Setup) -> Diagnosis:
         random_input=bool(seen.extras.get(RANDOM_INPUT)),
         pool_gain=step_parts.pool_gain(seen, real),
         page_faults=seen.value("page_faults_per_step") or 0,
-        leak=seen.value("memory_growth_per_step") if LEAK in seen.extras else None,
+        leak=found.memory_growth_per_step,
         may_be_a_cache=seen.extras.get(LEAK) != "leak",
         callbacks=step_parts.callbacks(real),
     )
@@ -74,8 +133,8 @@ def diagnose(setup: Setup) -> Diagnosis:
     variants.note(step_parts.doubts(real, times, rounds))
     variants.note(step_parts.on_fusion(parts))
     evidence = {name: runs.get(name) for name in RUNS} | {"cached": runs.get("cached", real)}
-    found = Diagnosis(
-        id=real.id,
+    return replace(
+        found,
         bottleneck=finding.bottleneck,
         summary=finding.summary,
         available=finding.available,
@@ -85,25 +144,15 @@ def diagnose(setup: Setup) -> Diagnosis:
         },
         shares=finding.shares,
         share_intervals=bottleneck.intervals(rounds, times),
-        method=method,
         evidence={name: _evidence(result) if result else None for name, result in evidence.items()},
         advice=[
             {"text": tip.text, "set": tip.set, "flags": variants.as_flags(tip.set)}
             for tip in advice.suggest(finding, known)
             if variants.allows(tip.set)
         ],
-        layers=profiles.largest_first(parts.layers),
-        stages=profiles.largest_first(parts.stages) if parts.step else [],
         retracing=known.retracing,
-        memory_growth_per_step=known.leak,
-        flops=flops,
-        top_ops=seen.extras.get(TOP_OPS, []),
-        profile=str(job.trace) if job.trace else None,
         scaled=real.scaled,
-        notes=variants.notes,
     )
-    save_answer(found, variants.jobs)
-    return found
 
 
 def _run_as_given(variants: Variants) -> Job:
@@ -160,28 +209,35 @@ def _parts(variants: Variants, seen: Result, fusing: Changes) -> dict[str, Chang
 
 
 def _time_the_parts(
-    variants: Variants, parts: dict[str, Changes], profile: Profile
-) -> tuple[dict[str, Result], Method]:
+    variants: Variants, parts: dict[str, Changes], profile: Profile, timed: _Timed
+) -> None:
     """Time each part in turns, with more rounds while they disagree on the bottleneck."""
     options = {"profile": False, "pool": variants.pools, "trials": step_parts.LEAST_ROUNDS}
     pace = _PACE if variants.options.pace else None
     jobs = {name: variants.job(changes, pace=pace, **options) for name, changes in parts.items()}
-    rounds = Rounds([job.plan for job in jobs.values()])
+    rounds = Rounds([job.plan for job in jobs.values()], budget=variants.budget)
+    is_out_of_time = False
     with runner.finishing(*jobs.values()):
         while rounds.done < _MOST_ROUNDS:
             running = {job: RUNS[name] for name, job in jobs.items() if not job.failed}
             variants.setup.run_round(rounds, running, step_parts.LEAST_ROUNDS)
             if any(job.failed for name, job in jobs.items() if name != _FUSED):
                 break
-            runs = {name: job.so_far() for name, job in jobs.items() if not job.failed}
-            if rounds.done >= step_parts.LEAST_ROUNDS and step_parts.is_settled(runs, profile):
+            timed.runs = {name: job.so_far() for name, job in jobs.items() if not job.failed}
+            timed.method = rounds.method
+            if rounds.done >= step_parts.LEAST_ROUNDS and step_parts.is_settled(
+                timed.runs, profile
+            ):
+                break
+            if is_out_of_time := rounds.seconds > variants.budget.left:
                 break
     for name in jobs.keys() & _TITLES.keys():
         require_steps(jobs[name].result, _TITLES[name])
     if _FUSED in jobs and jobs[_FUSED].failed:
         variants.notes.append(_NOT_FUSED)
     variants.note([*rounds.notes, *fairness.notes(job.plan for job in jobs.values())])
-    return {name: job.result for name, job in jobs.items() if not job.failed}, rounds.method
+    if is_out_of_time:
+        raise OutOfTime
 
 
 def _fusing(real: Result, step: float) -> dict[str, Any]:

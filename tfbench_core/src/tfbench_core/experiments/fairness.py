@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfbench_core.analysis import scatter
 from tfbench_core.analysis.evidence import too_few_steps
 from tfbench_core.analysis.step_rate import timed_seconds, timed_steps
 from tfbench_core.analysis.verdicts import POOLED
+from tfbench_core.contract import limits
 from tfbench_core.contract.result import HEADLINE, Result, Trial
 from tfbench_core.contract.turns import Pace
 from tfbench_core.planning.options import RunOptions
 from tfbench_core.planning.plan import Plan
 from tfbench_core.results.metrics import definition, is_a_speed
+from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings import allocator, backends
 from tfbench_core.settings.overrides import spelled_key
 from tfbench_core.settings.table import ENDS
 
-THOROUGH = Pace(seconds=1.5, most=10.0)
-BRIEF = Pace(seconds=0.8, most=1.6)
+_USUAL_NOISE = 0.025 / scatter.LUCK
+THOROUGH = Pace(seconds=1.5, most=10.0, noise=_USUAL_NOISE)
+BRIEF = Pace(seconds=0.8, most=1.6, noise=_USUAL_NOISE / 2)
 """For a search, whose winner is confirmed anyway."""
 PAIRS_AGAINST_LUCK = 3
 """Some processes fault by luck. A cost that shows in this many pairs in a row is the code's."""
 _SHARE_OF_THE_FIRST_TRIAL, _SHARE_OF_A_TRIAL = 0.3, 0.05  # of the budget
 _LONGEST_USUAL_TRIAL = 30.0
 _EVEN = 1.1  # the mean step over the median one
-_SECONDS_PER_FAULT = 2e-6
+_NEGLIGIBLE = 0.005
 _CLEAR = 0.25
 _WORST_LUCK = 1.8
 
@@ -74,21 +79,41 @@ def short_trials(results: Iterable[Result]) -> list[str]:
 
 
 class TrialLength:
-    """How long a gate's trials may be, where steps are so slow that few fit into a usual one.
+    """How long a gate's trials are. `pace` has what it has learnt, for `Rounds.pace`.
 
-    The first pair gets long enough to meet a periodic cost. If it met none, the rest are shorter.
+    Where steps are so slow that few fit into a usual trial, the first pair gets long enough to meet
+    a periodic cost. If it met none, the rest are shorter. On a noisy machine, all are longer.
     """
 
     def __init__(self, budget: float) -> None:
-        self.most = max(THOROUGH.most, _SHARE_OF_THE_FIRST_TRIAL * budget)
+        self.pace = {"most": max(THOROUGH.most, _SHARE_OF_THE_FIRST_TRIAL * budget)}
         self._usual = max(THOROUGH.most, min(_SHARE_OF_A_TRIAL * budget, _LONGEST_USUAL_TRIAL))
         self.saved = 0.0
-        """About how many seconds less than the first a later pair takes."""
+        """About how many seconds less than the last pair the next one takes."""
 
-    def learn(self, *results: Result) -> None:
-        if self.most > self._usual and all(map(_has_even_steps, results)):
-            self.most = self._usual
-            self.saved = sum(s for s in map(timed_seconds, results) if s > self._usual)
+    def learn(self, base: Result, new: Result) -> None:
+        self.saved = 0.0
+        if self.pace["most"] > self._usual and _has_even_steps(base) and _has_even_steps(new):
+            self.pace["most"] = self._usual
+            self.saved = sum(s for s in map(timed_seconds, (base, new)) if s > self._usual)
+        if scatter.expected(noise := scatter.noise(base, new, HEADLINE)) and noise:
+            seconds = timed_seconds(new) / len(new.trials)
+            self.pace["noise"] = math.sqrt(noise * seconds) / scatter.LUCK
+
+
+def expected_variance(base: Result, new: Result, metric: str, rounds: Rounds) -> float | None:
+    """Return the variance that a pair should have, unless a process's luck here may be large."""
+    on_cpu = all(side.settings.get("device") == "cpu" for side in (base, new))
+    in_short_turns = rounds.method == "turns" and not rounds.had_long_turns
+    pooled = all(side.settings.get("allocator") == "pool" for side in (base, new))
+    if (
+        on_cpu
+        and in_short_turns
+        and limits.has_uniform_memory()
+        and (pooled or fault_alike(base, new))
+    ):
+        return scatter.expected(scatter.noise(base, new, metric))
+    return None
 
 
 def _has_even_steps(result: Result) -> bool:
@@ -98,20 +123,32 @@ def _has_even_steps(result: Result) -> bool:
 
 
 def differ_beyond_luck(base: Result, new: Result) -> bool:
-    """Whether the sides' last trials differ by more than an unlucky allocator could explain."""
-    times = [_faults_and_seconds(side.trials[-1])[1] for side in (base, new)]
-    return max(times) > _WORST_LUCK * min(times)
+    """Whether every pair so far differs by more than an unlucky allocator could explain."""
+    pairs = zip(base.trials, new.trials, strict=False)
+    times = ([_faults_and_seconds(trial)[1] for trial in pair] for pair in pairs)
+    return all(max(each) > _WORST_LUCK * min(each) for each in times)
+
+
+def fault_alike(base: Result, new: Result) -> bool:
+    """Whether no pair so far differs in page faults by enough to show in its ratio."""
+    return all(abs(cost) < _NEGLIGIBLE for cost, _ in _further_faults(base, new))
 
 
 def differ_in_page_faults(base: Result, new: Result, threshold: float) -> bool:
     """Whether, in every pair so far, one side's further page faults could cost enough to matter."""
-    signs = set()
+    signs = {
+        cost > 0 if abs(cost) > threshold / 2 and share > _CLEAR else None
+        for cost, share in _further_faults(base, new)
+    }
+    return len(signs) == 1 and None not in signs
+
+
+def _further_faults(base: Result, new: Result) -> Iterator[tuple[float, float]]:
+    """For each pair, the new side's further faults as a share of the time, and of the faults."""
     for trials in zip(base.trials, new.trials, strict=False):
         (before, seconds), (after, other_seconds) = map(_faults_and_seconds, trials)
-        cost = abs(after - before) * _SECONDS_PER_FAULT / min(seconds, other_seconds)
-        is_clear = cost > threshold / 2 and abs(after - before) > _CLEAR * max(before, after)
-        signs.add(after > before if is_clear else None)
-    return len(signs) == 1 and None not in signs
+        cost = (after - before) * allocator.SECONDS_PER_FAULT / min(seconds, other_seconds)
+        yield cost, abs(after - before) / (max(before, after) or 1)
 
 
 def _faults_and_seconds(trial: Trial) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from tfbench_core.settings.spelling import differences, spell
 from tfbench_core.settings.table import DEFAULTS
 
 TRIALS = 3
+_ROOM_FOR_WARM_UP = 38
 _PATIENCE = 45.0  # Without --trials, no further round starts after this many seconds.
 
 
@@ -33,19 +34,19 @@ def latency(
     *,
     runtimes: Sequence[str],
     trials: int | None,
-    on_end: Callable[[Latencies], None] = lambda answer: None,
     **flags: float | str | None,
 ) -> tuple[Latencies, int]:
-    """The ranking and the exit code. `on_end` gets the ranking even after an interruption.
+    """The ranking and the exit code.
 
     `flags` are the settings that have a flag of their own. With no `trials`, time decides them.
     """
     comparison = _RuntimeComparison(setup, runtimes, flags, trials)
     try:
         comparison.run()
-    finally:
-        on_end(answer := comparison.answer())
-    return answer, comparison.exit_code()
+    except BaseException:
+        setup.observer.interrupted(comparison.answer())
+        raise
+    return comparison.answer(), comparison.exit_code()
 
 
 def _select(setup: Setup) -> Entry:
@@ -161,7 +162,7 @@ def _caveats(rows: Sequence[runtime_ranking.RuntimeRow]) -> Iterator[str]:
     if short := [row.label for row in rows if row.requests and row.requests < least]:
         yield (
             f"A p99 needs {least} requests, and {', '.join(short)} had fewer. "
-            f"--set steps={least + 38} times enough."
+            f"--set steps={least + _ROOM_FOR_WARM_UP} times enough."
         )
     if sum(row.rank is not None for row in rows) > 1 and rows[0].tie is None:
         yield f"One trial gives no interval, so close ranks may be ties. Use --trials {TRIALS}."

@@ -41,6 +41,8 @@ class Setup:
             number = len(job.result.trials) + 1
             self.observer.note(f"Timing {name} ({number} of {max(number, planned)})")
         rounds.run(list(names))
+        if (missing := max(planned - len(job.result.trials) for job in names)) > 0:
+            self.observer.expects(missing * rounds.seconds, rounds.budget.left)
 
 
 @contextmanager

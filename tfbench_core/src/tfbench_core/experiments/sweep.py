@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -31,22 +31,25 @@ _EXPECTED = ("oom", "conflict", "duplicate")
 Axes = Sequence[tuple[str, Sequence[Any]]]
 
 
-def sweep(
-    setup: Setup, vary: Axes, on_end: Callable[[Ranking], None] = lambda answer: None
-) -> tuple[Ranking, int]:
-    """The ranking and the exit code. `on_end` gets the ranking even after an interruption."""
+def sweep(setup: Setup, vary: Axes) -> tuple[Ranking, int]:
+    """The ranking and the exit code."""
     grid = Grid(setup, vary)
     jobs, wanted = setup.jobs(*(plan for _, plan in grid.planned)), setup.options.trials
     names = {job: spell(values) for job, (values, _) in zip(jobs, grid.planned, strict=True)}
+
+    def conclude() -> Ranking:
+        for job in jobs:
+            job.finish(interrupted=job.missing(wanted) > 0)
+        save_answer(answer := grid.rank(jobs), jobs)
+        return answer
+
     try:
         while pending := {job: names[job] for job in jobs if job.missing(wanted)}:
             setup.run_round(grid.rounds, pending, wanted)
-    finally:
-        for job in jobs:
-            job.finish(interrupted=job.missing(wanted) > 0)
-        answer = grid.rank(jobs)
-        save_answer(answer, jobs)
-        on_end(answer)
+    except BaseException:
+        setup.observer.interrupted(conclude())
+        raise
+    answer = conclude()
     statuses = [cell.status for cell in answer.cells if cell.status not in _EXPECTED]
     statuses += ["error" for job in jobs if job.is_chief and not job.saved]
     return answer, ranking.exit_code(statuses)

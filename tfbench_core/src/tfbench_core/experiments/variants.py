@@ -18,6 +18,7 @@ from tfbench_core.planning.plan import Plan, kinds, make_plan
 from tfbench_core.results import extras
 from tfbench_core.results.names import PROBES_FILE
 from tfbench_core.running import runner
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings import latency, overrides
@@ -34,9 +35,9 @@ class Variants:
     `pools` says whether variants that are compared may all be given the pool allocator.
     """
 
-    def __init__(self, setup: Setup, command: str) -> None:
+    def __init__(self, setup: Setup, command: str, budget: Budget | None = None) -> None:
         catalog, entry = setup.catalog, setup.entry()
-        self.setup, self._entry = setup, entry
+        self.setup, self._entry, self.budget = setup, entry, budget or Budget()
         (options,) = fairness.options([setup.options], fairness.BRIEF)
         self.pools = options.pool
         self.options = replace(
@@ -135,7 +136,7 @@ class Variants:
         """One fresh process, alone."""
         job = self.job(changes, **options)
         with runner.finishing(job):
-            Rounds([job.plan]).run([job])
+            Rounds([job.plan], budget=self.budget).run([job])
         self._fixed = job.result.extras.get(extras.FIXED, ()) if self._entry.is_script else ()
         return job
 

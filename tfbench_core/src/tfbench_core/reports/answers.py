@@ -40,10 +40,14 @@ def describe(answer: answers.Answer) -> list[Block]:
 
 
 def _diagnosis(found: answers.Diagnosis) -> Iterator[Block]:
-    share = found.shares[found.bottleneck]
-    yield Verdict(f"The bottleneck is {found.bottleneck}, at {share:.0%} of each step.")
+    if found.bottleneck == answers.UNKNOWN:
+        yield Verdict("The bottleneck is not known yet.", "doubt")
+    else:
+        share = found.shares[found.bottleneck]
+        yield Verdict(f"The bottleneck is {found.bottleneck}, at {share:.0%} of each step.")
     yield Text(found.summary)
-    yield Heading("What to try")
+    if found.advice:
+        yield Heading("What to try")
     for number, tip in enumerate(found.advice, 1):
         yield Text(f"{number}. {tip['text']}")
         if tip["flags"]:

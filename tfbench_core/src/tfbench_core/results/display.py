@@ -51,6 +51,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def as_budget(seconds: float) -> str:
+    """A value for --budget that has room for a fifth more than these seconds."""
+    return f"{math.ceil(1.2 * seconds / 60)}m"
+
+
 def optional(value: float | None, unit: str | None = None) -> str:
     """Like `quantity`, but empty for zero and for no value, as suits a table's cell."""
     return quantity(value, unit) if value else ""

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Protocol
 
+from tfbench_core.contract import limits
 from tfbench_core.running import turns
 from tfbench_core.running.launch import Launch
 from tfbench_core.running.monitor import TrialMonitor
@@ -22,6 +23,9 @@ class Executor(Protocol):
 
     def free_memory(self) -> int:
         """Return the host's free memory in bytes."""
+
+    def cores(self) -> int:
+        """Return how many processes can be set up at once, at full speed."""
 
     def run(self, launch: Launch, *, repeatable: bool = False) -> None:
         """Run one trial, and fill in its outcome. Ctrl-C passes through.
@@ -47,6 +51,9 @@ class Processes:
 
     def free_memory(self) -> int:
         return turns.free_memory()
+
+    def cores(self) -> int:
+        return limits.cores()
 
     def run(self, launch: Launch, *, repeatable: bool = False) -> None:
         def attempt() -> None:

@@ -161,7 +161,7 @@ class _Forks:
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self.server: _Server | None = None
-        self.has_given_up = False
+        self.has_given_up, self.waited = False, 0.0
         self.stack, self._note = ExitStack(), note
         self._key: Hashable = None
 
@@ -170,7 +170,10 @@ class _Forks:
         if not (self.server and self._key == key and self.server.process.poll() is None):
             self.close()
             self.server, self._key = _Server(launch, project, self.stack), key
-            if problem := self.server.problem(launch):
+            began = time.monotonic()
+            problem = self.server.problem(launch)
+            self.waited += time.monotonic() - began
+            if problem:
                 self.give_up(problem)
                 return start_fresh
         return self.server.fork
@@ -227,6 +230,11 @@ def give_up(why: str) -> None:
     """Start every later worker of this experiment fresh. `why` can follow "because"."""
     if forks := _current.get():
         forks.give_up(why)
+
+
+def waited_seconds() -> float:
+    """Return the time spent so far on servers' imports, which later rounds do not pay again."""
+    return forks.waited if (forks := _current.get()) else 0.0
 
 
 def cpu_seconds() -> float:

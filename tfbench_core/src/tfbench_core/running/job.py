@@ -145,15 +145,18 @@ class Job:
                 executor.current.run(launch)
 
     @contextmanager
-    def trial(self) -> Iterator[Launch | None]:
-        """Yield the next trial for the caller to run, or None if the job has failed."""
+    def trial(self, later: int = 0) -> Iterator[Launch | None]:
+        """Yield the next trial for the caller to run, or None if the job has failed.
+
+        A trial that is so many `later` than the next must also be left later.
+        """
         self.open()
         if not self.failed and self._code_digest() != self._first_digest:
             self._failure = ("error", "The model's code was edited during the run. Run it again.")
         if self.failed or self.folder is None or self._claim is None:
             yield None
             return
-        number, load = len(self.result.trials) + 1, LoadMonitor(self._claim)
+        number, load = len(self.result.trials) + 1 + later, LoadMonitor(self._claim)
         folder = self.folder / f"trial-{number}"
         request = request_for(
             self.plan,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tfbench_core.analysis.answers import Answer
+from tfbench_core.analysis.sides import Compared
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.contract.events import Event
 from tfbench_core.contract.result import Result
@@ -30,6 +32,12 @@ class Observer:
 
     def compared(self, row: Comparison) -> None:
         """A comparison has one more pair."""
+
+    def expects(self, seconds: float, budget: float) -> None:
+        """The answer should take these `seconds` more, and the `budget` has so many left."""
+
+    def interrupted(self, found: Answer | list[Compared]) -> None:
+        """An experiment has been interrupted, and this is what it has found so far."""
 
     def note(self, text: str) -> None:
         """Show a line about progress."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from tfbench_core.analysis.verdicts import Method
 from tfbench_core.catalog.sources.benchmark_class import is_class
@@ -14,12 +15,14 @@ from tfbench_core.planning.plan import Plan
 from tfbench_core.results.metrics import METRICS, definition
 from tfbench_core.results.quoting import for_sharing
 from tfbench_core.running import executor, forks, stale_caches
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
 from tfbench_core.running.launch import Launch, Outcome
 from tfbench_core.running.turns import OUT_OF_MEMORY, NoTurns
 from tfbench_core.settings.workloads import workload_of
 
 _OWN_FAILURES = ("error", "diverged")
+_MEMORY_SHARE = 0.5
 _LONG_TURN = (
     "The input is I/O-bound, so it was timed in one long turn, which is noisier. In short turns it "
     "would keep loading while its side is paused."
@@ -50,36 +53,72 @@ class Rounds:
     """
 
     def __init__(
-        self, plans: Sequence[Plan], *, metric: str = HEADLINE, asked: Method | None = None
+        self,
+        plans: Sequence[Plan],
+        *,
+        metric: str = HEADLINE,
+        asked: Method | None = None,
+        budget: Budget | None = None,
     ) -> None:
         self.done = 0
+        self.seconds = 0.0
+        """What the last round took, without what is paid only once."""
+        self.had_long_turns = False
+        self.budget = budget or Budget()
         self.method: Method = asked or "turns"
         self.notes: list[str] = []
         self._asked, self._could_differ = asked, stale_caches.could_differ(plans)
-        self.most_seconds: float | None = None
-        """Overrides how long a paced trial may take to reach a useful number of steps."""
+        self.pace: Mapping[str, float] = {}
+        """Overrides fields of each paced trial's `Pace`."""
         self._unpaced: set[int] = set()
         self._may_fork = definition(metric).in_a_fork
         if why := next(filter(None, (obstacle(plan, metric) for plan in plans)), None):
             self._fall_back_to_trials(why)
 
-    def run(self, jobs: Sequence[Job], *, all_or_none: bool = False) -> None:
-        """Run one round. With `all_or_none`, it ends at the first failure."""
-        jobs = jobs[:: -1 if self.done % 2 else 1]
+    def run(self, jobs: Sequence[Job], *, all_or_none: bool = False, times: int = 1) -> None:
+        """Run a round. With `all_or_none`, it ends at the first failure. It may raise OutOfTime.
+
+        Sides that take turns may run it several `times` at once. See `at_once`.
+        """
+        began = executor.current.clock() - forks.waited_seconds()
+        jobs, may_fork = jobs[:: -1 if self.done % 2 else 1], forks.suit([j.plan for j in jobs])
         # A whole trial is saved as soon as it ends.
         for group in [jobs] if self.method == "turns" else [[job] for job in jobs]:
             with ExitStack() as stack:
-                launches = list(filter(None, [stack.enter_context(job.trial()) for job in group]))
+                trials = [job.trial(later) for later in reversed(range(times)) for job in group]
+                launches = list(filter(None, map(stack.enter_context, trials)))
                 for launch in launches:
-                    launch.may_fork = self._may_fork and forks.suit([job.plan for job in jobs])
-                if len(launches) == len(group) or not all_or_none:
+                    launch.may_fork = self._may_fork and may_fork
+                    launch.tick = partial(self._tick, launch.tick)
+                if len(launches) == len(trials) or not all_or_none:
                     self._launch(launches, all_or_none)
                     if not self.done and self._fall_back_to_own_steps(launches):
                         self._launch(launches, all_or_none)
                     self._rule_out_stale_caches(launches, all_or_none)
             if all_or_none and any(job.failed for job in group):
                 break
-        self.done += 1
+        self.done += times
+        self.seconds = (executor.current.clock() - forks.waited_seconds() - began) / times
+
+    def at_once(self, jobs: Sequence[Job]) -> int:
+        """Return how many rounds the spare cores and memory allow at once, after a first one.
+
+        Their processes are all set up together, so that none is while another is being timed.
+        """
+        results = [job.so_far() for job in jobs]
+        peaks = [each.value("peak_host_memory") or 0 for each in results]
+        shares_nothing = all(
+            each.settings.get("device") == "cpu" and not job.plan.options.profile
+            for job, each in zip(jobs, results, strict=True)
+        )
+        if not (self.method == "turns" and shares_nothing and all(peaks)):
+            return 1
+        by_memory = int(_MEMORY_SHARE * executor.current.free_memory() / sum(peaks))
+        return max(1, min(executor.current.cores() // len(jobs), by_memory))
+
+    def _tick(self, tick: Callable[[], None]) -> None:
+        tick()
+        self.budget.enforce()
 
     def start_over(self, plans: Sequence[Plan]) -> None:
         """Go on with other jobs of the same sides, and keep what was learnt of how they can run."""
@@ -91,8 +130,8 @@ class Rounds:
             if id(launch.plan) in self._unpaced:
                 launch.reset()
                 launch.request = replace(launch.request, pace=None)
-            elif (pace := launch.request.pace) and self.most_seconds:
-                launch.request = replace(launch.request, pace=replace(pace, most=self.most_seconds))
+            elif pace := launch.request.pace:
+                launch.request = replace(launch.request, pace=replace(pace, **self.pace))
         if self.method == "turns" and len(launches) > 1:
             self._in_turns(launches, all_or_none)
         else:
@@ -147,6 +186,7 @@ class Rounds:
             self._fall_back_to_trials(str(why))
             _one_by_one(again, all_or_none)
         if any(each.outcome.input_waits for each in launches):
+            self.had_long_turns = True
             self._note(_LONG_TURN)
 
     def _note(self, text: str) -> None:

@@ -18,6 +18,7 @@ import psutil
 
 from tfbench_core.contract import limits
 from tfbench_core.contract.turns import Ask, Grant, Stage, encode
+from tfbench_core.running import forks
 from tfbench_core.running.launch import Launch
 from tfbench_core.running.monitor import POLL_SECONDS, TrialMonitor
 
@@ -97,7 +98,7 @@ def run(launches: Sequence[Launch], tick: Callable[[], None], *, all_or_none: bo
     """Fill in the outcomes, or raise NoTurns. With `all_or_none`, a failure ends the others too."""
     total = min(filter(None, (psutil.virtual_memory().total, limits.memory_limit())))
     reserve, cores = min(_MEMORY_RESERVE * total, free_memory() / 2), limits.cpus()
-    unstarted, proposals, polled = list(launches), dict[tuple[int, int], int](), 0.0
+    unstarted, grants, polled = list(launches), _Grants(len(launches)), 0.0
     with ExitStack() as stack:
         sides: list[_Side] = []
         while unstarted or not all(side.ended for side in sides):
@@ -106,13 +107,13 @@ def run(launches: Sequence[Launch], tick: Callable[[], None], *, all_or_none: bo
             asks = [(side.ask, side) for side in sides if side.ask]
             ask, side = min(asks, key=_order) if asks else (None, None)
             if ask and side and has_room and ask.stage == Stage.SET_UP:
-                _wake(side, ask, sides, proposals)
+                side.wake(grants.to(ask, sides))
                 continue
             if unstarted and has_room:
                 sides.append(_Side(unstarted.pop(0), stack))
                 continue
             if ask and side and not awake:
-                _wake(side, ask, sides, proposals)
+                side.wake(grants.to(ask, sides))
                 awake = [side]
             sockets = {side.socket: side for side in awake if not side.hung_up}
             closing = len(sockets) < len(awake)
@@ -131,14 +132,28 @@ def _order(waiting: tuple[Ask, _Side]) -> tuple[object, ...]:
     return *waiting[0].place, _random.random()
 
 
-def _wake(
-    side: _Side, ask: Ask, sides: Sequence[_Side], proposals: dict[tuple[int, int], int]
-) -> None:
-    proposals |= {(s.ask.loop, id(s)): s.ask.steps for s in sides if s.ask and s.ask.steps}
-    # Sides of similar speed run the same number of steps, and so get similar turns.
-    most = 2 * (ask.steps or 0)
-    alike = (n for (loop, _), n in proposals.items() if loop == ask.loop and n <= most)
-    side.wake(Grant(seconds=_random.uniform(*TURN_SECONDS), steps=max(alike, default=None)))
+class _Grants:
+    """Gives the sides the same length, and turns of a random size."""
+
+    def __init__(self, sides: int) -> None:
+        self._sides, self._began = sides, time.monotonic() - forks.waited_seconds()
+        self._proposals: dict[tuple[int, int], int] = {}
+        self._start = 0.0
+
+    def to(self, ask: Ask, sides: Sequence[_Side]) -> Grant:
+        if ask.stage > Stage.SET_UP and not self._start:
+            self._start = (time.monotonic() - forks.waited_seconds() - self._began) / self._sides
+        self._proposals |= {
+            (s.ask.loop, id(s)): s.ask.steps for s in sides if s.ask and s.ask.steps
+        }
+        # Sides of similar speed run the same number of steps, and so get similar turns.
+        most = 2 * (ask.steps or 0)
+        alike = (n for (loop, _), n in self._proposals.items() if loop == ask.loop and n <= most)
+        return Grant(
+            seconds=_random.uniform(*TURN_SECONDS),
+            steps=max(alike, default=None),
+            start=self._start / max(1, ask.loop) ** 2,  # Many calls must not each take long.
+        )
 
 
 def _poll_all(sides: Sequence[_Side], reserve: float) -> bool:

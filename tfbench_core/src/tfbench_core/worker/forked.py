@@ -67,7 +67,7 @@ def adopt(request: Request, emit: Emit) -> Request:
     tempfile.tempdir, host.mapped_before_fork = None, origin.mapped_bytes
     if random := sys.modules.get("numpy.random"):
         random.seed()
-    if "keras" in sys.modules and os.environ.get("HOME") != origin.variables.get("HOME"):
+    if "keras" in sys.modules:
         importlib.import_module("tfbench_core.backends.keras.private").find_home_again()
     if request.code.is_script or request.code.runtime_owner:
         _watch_variables(emit)

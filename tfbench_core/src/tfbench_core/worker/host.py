@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 import re
 import resource
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,8 @@ from tfbench_core.settings.allocator import GLIBC_POOL
 
 # Where the kernel holds such a thread. One that waits for another thread is in a futex.
 _OUTSIDE = re.compile(rb"nanosleep|poll|select|sk_wait|wait_woken|pipe_read|folio_wait|unix_stream")
+
+_LEAST_LOOKS = 3
 
 mapped_before_fork = 0
 """The bytes of libraries that the fork server had touched, and that a fork does not start with."""
@@ -37,21 +41,45 @@ def usage() -> Usage:
 
 
 def busy_seconds() -> float:
-    """How long threads have run, or on Linux also waited for a core: all but their sleep."""
-    queued = 0
+    """How long threads have run, or on Linux also waited for a core: all but their sleep.
+
+    A virtual machine's host may take a core away from a running thread, which is no sleep either.
+    """
+    queued = stolen = 0
     for file in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError):
             queued += int(file.read_bytes().split()[1])
-    return time.process_time() + queued / 1e9
+    with suppress(OSError, IndexError), open("/proc/stat", "rb") as totals:
+        stolen = int(totals.readline().split()[8])
+    return (
+        time.process_time()
+        + queued / 1e9
+        + stolen / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
+    )
 
 
-def waits_in_background() -> bool:
-    """Whether another thread is asleep, or waiting for a file or a socket. Only Linux says."""
-    for file in Path("/proc/self/task").glob("*/wchan"):
-        with suppress(OSError):
-            if _OUTSIDE.search(file.read_bytes()):
-                return True
-    return False
+class BackgroundWaits:
+    """Finds a thread that works ahead for the loop, and now and then waits for the outside world.
+
+    Such a thread mostly waits for the loop to take its work. One that only polls, as those of a
+    GPU's driver and of a tracker do, is nearly always found outside. Only Linux says.
+    """
+
+    def __init__(self) -> None:
+        self._inside_more_often = Counter[str]()
+
+    def look(self) -> bool:
+        """Return whether such a thread is asleep now, or waiting for a file or a socket."""
+        found = False
+        for file in Path("/proc/self/task").glob("*/wchan"):
+            with suppress(OSError):
+                place, thread = file.read_bytes(), file.parent.name
+                if _OUTSIDE.search(place):
+                    found |= self._inside_more_often[thread] >= _LEAST_LOOKS
+                    self._inside_more_often[thread] -= _LEAST_LOOKS
+                else:
+                    self._inside_more_often[thread] += b"futex" in place
+        return found
 
 
 def keep_freed_memory() -> None:

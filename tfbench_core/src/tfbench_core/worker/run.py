@@ -14,6 +14,7 @@ from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.events import Progress
 from tfbench_core.contract.protocol import Request
 from tfbench_core.contract.scenario import DEFAULT_STEPS
+from tfbench_core.contract.turns import Pace
 from tfbench_core.settings.table import ENDS
 from tfbench_core.worker import finite
 from tfbench_core.worker.backend import Backend
@@ -118,6 +119,14 @@ class Run(Generic[B]):
             self._exporting = False
 
     @property
+    def pace(self) -> Pace | None:
+        """The request's, made longer if the sides were costly to start."""
+        if pace := self.request.pace:
+            seconds = max(pace.seconds, pace.after(self.turns.start_seconds))
+            return replace(pace, seconds=seconds, most=max(pace.most, seconds))
+        return None
+
+    @property
     def ignored_seconds(self) -> bool:
         """Whether `seconds` is set, but the loop chose its length in another way."""
         honoured = self._timed_by_the_clock or self.recorder.workload.serves
@@ -219,7 +228,9 @@ class Run(Generic[B]):
         for key, value in (dict.fromkeys(ENDS) | {"seconds": pace.seconds}).items():
             self.in_effect(key, value)
         chosen = s.steps not in (None, DEFAULT_STEPS)
-        return Paced(pace, warmup, (s.steps or 0) - (warmup or 0) if chosen else 0)
+        return Paced(
+            lambda: self.pace or pace, warmup, (s.steps or 0) - (warmup or 0) if chosen else 0
+        )
 
     def _on_any_worker(self, flag: bool) -> bool:
         return self.backend.sum_over_workers(int(flag)) > 0

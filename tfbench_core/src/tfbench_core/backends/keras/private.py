@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import repeat
@@ -146,6 +147,9 @@ def _epoch(adapter: Any, read: str, options: dict[str, Any]) -> Iterator[Any]:
 
 
 def find_home_again() -> None:
-    """Keras finds its folder when it is imported, and a forked worker may have another home."""
-    if "KERAS_HOME" not in os.environ:
-        config._KERAS_DIR = os.path.expanduser("~/.keras")
+    """Keras finds and creates its folder on import, and a forked worker has a view of its own."""
+    home = os.path.expanduser("~")
+    usual = os.path.join(home if os.access(home, os.W_OK) else "/tmp", ".keras")
+    config._KERAS_DIR = os.environ.get("KERAS_HOME", usual)
+    with suppress(OSError):
+        os.makedirs(config._KERAS_DIR, exist_ok=True)

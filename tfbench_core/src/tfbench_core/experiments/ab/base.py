@@ -57,7 +57,7 @@ def objection(found: Revision, a: Job, b: Job) -> str | None:
     return old or found.provenance.check_working_tree(b.used_files, "Side B")
 
 
-def explain(row: Comparison, found: Revision, a: Job) -> Comparison:
+def explain(found: Revision, row: Comparison, a: Job) -> Comparison:
     if cause := found.absolute_path_error(a, "Side A"):
         return replace(row, verdict="refused", message=cause)
     if found.missing_benchmark and row.verdict != "refused":

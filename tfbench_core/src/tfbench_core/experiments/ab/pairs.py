@@ -1,4 +1,4 @@
-"""Run two variants in turns, so that a machine's changing speed falls on both alike."""
+"""Add pairs of trials to a comparison until there is a verdict, or no time for one."""
 
 from __future__ import annotations
 
@@ -16,156 +16,172 @@ from tfbench_core.analysis import (
     side_effects,
 )
 from tfbench_core.analysis.compare import compare_pairs, failure
-from tfbench_core.analysis.statistics import ALPHA
+from tfbench_core.analysis.statistics import ALPHA, MOST_TRIALS
 from tfbench_core.analysis.step_rate import LENGTH_KEYS
-from tfbench_core.analysis.verdicts import THRESHOLD, Comparison, Method
+from tfbench_core.analysis.verdicts import Comparison
+from tfbench_core.contract.errors import OutOfTime
 from tfbench_core.contract.profile import Profile
-from tfbench_core.contract.result import HEADLINE
 from tfbench_core.experiments import fairness
-from tfbench_core.experiments.setup import Setup
-from tfbench_core.planning.plan import make_plan
+from tfbench_core.experiments.ab.sides import Sides
 from tfbench_core.results import extras
+from tfbench_core.results.display import as_budget
 from tfbench_core.results.text import count
-from tfbench_core.running import executor
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
-from tfbench_core.running.rounds import Rounds
-from tfbench_core.running.runner import finishing
+from tfbench_core.running.observer import Observer
 from tfbench_core.settings import spelling
 from tfbench_core.settings.backends import LEGACY, uses_legacy
 
 _MOST_PAIRS_FOR_SET_UP = 12
-_OWN_ALLOCATOR = (
-    "The sides differ in page faults, so they ran on the system's allocator, as your job does."
-)
+_USELESS_WIDTH = 4.0
 
 
-def on_the_right_allocator(
-    setup: Setup,
-    a: Job,
-    b: Job,
-    *,
-    metric: str,
-    threshold: float,
-    method: Method | None,
-    pairs: int | None,
-) -> tuple[Job, Job, Rounds | None]:
-    """Return the jobs to compare, and their rounds if some have run.
+class Interleaving:
+    """Judges side B against side A. `row` is the verdict so far, also after an interruption.
 
-    The pool allocator lowers the noise, but hides page faults. So the sides first run on the
-    system's, and stay on it if they differ in those, or by so much that the noise is no matter.
+    It runs a fixed number of `pairs`, or else until there is a verdict. The 5% of false alarms is
+    shared among this many `scenarios`. `objection` may refuse a pair, and `remark` may amend the
+    row. Profiled jobs give it `causes`. A gate gives a `length`, and needs enough steps to pass.
     """
-    if a.failed or b.failed or not fairness.hides_page_faults([a.plan, b.plan], metric):
-        return a, b, None
-    plans = [
-        make_plan(setup.catalog, job.plan.entry, replace(job.plan.options, pool=False))
-        for job in (a, b)
-    ]
-    a.release()
-    b.release()
-    first, second = setup.jobs(*plans)
-    first.label(extras.SIDE, "a")
-    second.label(extras.SIDE, "b")
-    rounds = Rounds(plans, metric=metric, asked=method)
-    setup.observer.note("Looking for a difference in page faults")
-    while rounds.done < min(pairs or math.inf, fairness.PAIRS_AGAINST_LUCK):
+
+    def __init__(
+        self,
+        sides: Sides,
+        budget: Budget,
+        observer: Observer,
+        *,
+        pairs: int | None = None,
+        scenarios: int = 1,
+        length: fairness.TrialLength | None = None,
+        objection: Callable[[Job, Job], str | None] = lambda a, b: None,
+        remark: Callable[[Comparison, Job], Comparison] = lambda row, a: row,
+    ) -> None:
+        self._sides, self._rounds, self._budget = sides, sides.rounds, budget
+        self._observer, self._pairs, self._scenarios = observer, pairs, scenarios
+        self._length, self._objection, self._remark = length, objection, remark
+        self._profiled: list[tuple[Profile, Profile]] = []
+        self._is_early = False
+        self.row = Comparison(sides.b.plan.id, sides.metric)
+        self._rounds.budget, self._rounds.pace = budget, length.pace if length else {}
+
+    def run(self) -> Comparison:
+        """It finishes both jobs."""
+        was_interrupted = True
         try:
-            rounds.run([first, second], all_or_none=True)
-        except BaseException:
-            with finishing(first, second):
-                raise
-        if first.failed or second.failed:
-            return first, second, rounds
-        if not fairness.differ_in_page_faults(first.result, second.result, threshold):
-            if fairness.differ_beyond_luck(first.result, second.result):
-                return first, second, rounds
-            first.discard()
-            second.discard()
-            a, b = setup.jobs(a.plan, b.plan)
-            rounds.start_over([a.plan, b.plan])
-            return a, b, rounds
-    rounds.notes.append(_OWN_ALLOCATOR)
-    return first, second, rounds
-
-
-def interleave(
-    a: Job,
-    b: Job,
-    *,
-    metric: str = HEADLINE,
-    threshold: float = THRESHOLD,
-    budget: float | None = None,
-    pairs: int | None = None,
-    scenarios: int = 1,
-    method: Method | None = None,
-    rounds: Rounds | None = None,
-    length: fairness.TrialLength | None = None,
-    on_pair: Callable[[Comparison], None] = lambda row: None,
-    objection: Callable[[], str | None] | None = None,
-    remark: Callable[[Comparison], Comparison] | None = None,
-) -> Comparison:
-    """Judge `b` against `a` from pairs of fresh processes, and finish both jobs.
-
-    The jobs must be new, or come with their `rounds`. It runs a fixed number of `pairs`, or else
-    until there is a verdict. Either way it starts no pairs that would overrun `budget` seconds,
-    except the first. The 5% of false alarms is shared among this many `scenarios`. `on_pair` sees
-    the row so far, `objection` may refuse a pair, and `remark` may amend the final row. Profiled
-    jobs give it `causes`. A gate gives a `length`, and gets no pass from too few steps.
-    """
-    if budget is None and pairs is None:
-        raise ValueError("Give a budget or a number of pairs.")
-    a.label(extras.SIDE, "a")
-    b.label(extras.SIDE, "b")
-    began = executor.current.clock()
-    rounds = rounds or Rounds([a.plan, b.plan], metric=metric, asked=method)
-    earlier = rounds.done
-    profiled: list[tuple[Profile, Profile]] = []
-
-    def judge() -> Comparison:
-        while not (a.failed or b.failed):
-            rounds.most_seconds = length.most if length else None
-            if not (pairs and rounds.done >= pairs):
-                rounds.run([a, b], all_or_none=True)
-            if a.failed or b.failed:
-                break
-            if objection and (cause := objection()):
-                return Comparison(b.plan.id, metric, verdict="refused", message=cause)
-            if length:
-                length.learn(a.result, b.result)
-            profiled.append((profiles.of(a.result), profiles.of(b.result)))
-            done = rounds.done
-            alpha = ALPHA if pairs else sequential.alpha_at(done)
-            row = row_so_far(a, b, metric, threshold, alpha / scenarios)
-            on_pair(row)
-            if row.ratio is None or done == pairs:
-                return row
-            waits_for_set_up = (
-                row.verdict != "slower"
-                and done < _MOST_PAIRS_FOR_SET_UP
-                and side_effects.set_up_may_be_slower(a.result, b.result, threshold)
+            self._add_pairs()
+            was_interrupted = False
+        except OutOfTime:
+            was_interrupted = False
+            self._note_end_of_budget()
+        except KeyboardInterrupt:
+            self.row = self.row.noting(
+                f"It was interrupted after {count(self.row.new_trials, 'pair')}."
             )
-            is_settled = sequential.settles(done, row.verdict, row.ratio, threshold)
-            if not pairs and is_settled and not waits_for_set_up:
-                return row
-            # Whole trials come in twos, one in each order, so that a steady drift cancels.
-            ahead = 1 if done % 2 or done + 1 == pairs or rounds.method == "turns" else 2
-            spent = executor.current.clock() - began
-            each = (spent - (length.saved if length else 0)) / max(1, done - earlier)
-            if budget is not None and spent + ahead * each > budget:
-                return row.noting(f"The budget allowed {count(done, 'pair')}.")
-        side, job = ("Side A", a) if a.failed else ("Side B", b)
-        cause, scaled = failure(job.so_far(), side), job.result.scaled
-        return Comparison(b.plan.id, metric, verdict="failed", message=cause, scaled=scaled)
+            raise
+        finally:
+            self._conclude()
+            for job in (self._sides.a, self._sides.b):
+                job.finish(interrupted=was_interrupted)
+        return self.row
 
-    with finishing(a, b):
-        row = judge()
-        row = replace(row, method=rounds.method)
-        row = evidence.with_enough_steps(row, b.result) if length else row
-        row = row.noting(*rounds.notes)
+    def _add_pairs(self) -> None:
+        sides, rounds, at_once = self._sides, self._rounds, 1
+        while not sides.failed:
+            sides.run(at_once)
+            if sides.failed:
+                break
+            if not rounds.done:
+                self.row, self._profiled, at_once = Comparison(self.row.id, sides.metric), [], 1
+                continue
+            self._judge()
+            if self.row.ratio is None or self._is_over():
+                return
+            missing = self._pairs_needed() - rounds.done
+            self._observer.expects(missing * self._pair_seconds, self._budget.left)
+            fitting = int(min(self._budget.left / self._pair_seconds, MOST_TRIALS))
+            # Whole trials come in twos, one in each order, so that a steady drift cancels.
+            is_odd = rounds.done % 2 or rounds.done + 1 == self._pairs
+            if fitting < (1 if is_odd or rounds.method == "turns" else 2):
+                raise OutOfTime
+            wanted = (self._pairs or self._next_look()) - rounds.done
+            at_once = min(wanted, fitting, rounds.at_once([sides.a, sides.b]))
+        side, job = ("Side A", sides.a) if sides.a.failed else ("Side B", sides.b)
+        cause, scaled = failure(job.so_far(), side), job.result.scaled
+        self.row = Comparison(
+            self.row.id, sides.metric, verdict="failed", message=cause, scaled=scaled
+        )
+
+    def _judge(self) -> None:
+        sides, a, b = self._sides, self._sides.a, self._sides.b
+        if cause := self._objection(a, b):
+            self.row = Comparison(b.plan.id, sides.metric, verdict="refused", message=cause)
+            return
+        if self._length:
+            self._length.learn(a.result, b.result)
+        self._profiled.append((profiles.of(a.result), profiles.of(b.result)))
+        expected = fairness.expected_variance(a.result, b.result, sides.metric, self._rounds)
+        self._is_early = expected is not None
+        alpha = ALPHA if self._pairs else sequential.alpha_at(self._rounds.done, self._is_early)
+        self.row = row_so_far(
+            a, b, sides.metric, sides.threshold, alpha / self._scenarios, expected
+        )
+        self._observer.compared(self.row)
+
+    def _is_over(self) -> bool:
+        sides, row, done = self._sides, self.row, self._rounds.done
+        if self._pairs:
+            return done >= self._pairs
+        waits_for_set_up = (
+            row.verdict != "slower"
+            and done < _MOST_PAIRS_FOR_SET_UP
+            and side_effects.set_up_may_be_slower(sides.a.result, sides.b.result, sides.threshold)
+        )
+        is_settled = sequential.settles(
+            done, row.verdict, row.ratio, sides.threshold, self._is_early
+        )
+        return is_settled and not waits_for_set_up
+
+    def _next_look(self) -> int:
+        return sequential.next_look(self._rounds.done + 1, self._is_early)
+
+    def _pairs_needed(self) -> float:
+        if self.row.verdict == "inconclusive" and not self._pairs:
+            return self.row.trials_needed or math.inf
+        return self._pairs or self._next_look()
+
+    @property
+    def _pair_seconds(self) -> float:
+        return max(0.1, self._rounds.seconds - (self._length.saved if self._length else 0))
+
+    def _note_end_of_budget(self) -> None:
+        if not (row := self.row).new_trials:
+            said = "The budget ended during the first pair, and an answer takes several."
+            self.row = row.noting(said, "Raise --budget.")
+            return
+        row = row.noting(f"The budget allowed {count(row.new_trials, 'pair')}.")
+        if row.verdict == "inconclusive" and row.trials_needed:
+            more = (row.trials_needed - row.new_trials) * self._pair_seconds
+            row = row.noting(
+                f"Try --budget {as_budget(self._scenarios * (self._budget.spent + more))}."
+            )
+        if (
+            row.verdict == "inconclusive"
+            and row.low
+            and row.high
+            and row.high > _USELESS_WIDTH * row.low
+        ):
+            row = replace(row, low=None, high=None)
+        self.row = row
+
+    def _conclude(self) -> None:
+        a, b = self._sides.a, self._sides.b
+        row = replace(self.row, method=self._rounds.method)
+        row = evidence.with_enough_steps(row, b.result) if self._length else row
+        row = row.noting(*self._rounds.notes)
         if b.plan.options.profile:
-            row = profile_changes.explained(row, profiled)
-        row = remark(row) if remark else row
-        b.label(extras.VERDICT, asdict(row))
-    return row
+            row = profile_changes.explained(row, self._profiled)
+        self.row = self._remark(row, a)
+        b.label(extras.VERDICT, asdict(self.row))
 
 
 def refusal(a: Job, b: Job) -> str | None:
@@ -198,7 +214,9 @@ def _excused(a: Job, b: Job) -> set[str]:
     return given
 
 
-def row_so_far(a: Job, b: Job, metric: str, threshold: float, alpha: float) -> Comparison:
+def row_so_far(
+    a: Job, b: Job, metric: str, threshold: float, alpha: float, expected: float | None = None
+) -> Comparison:
     if cause := refusal(a, b):
         changes = differences.between(a.result, b.result)
         return Comparison(b.plan.id, metric, verdict="refused", differences=changes, message=cause)
@@ -209,5 +227,6 @@ def row_so_far(a: Job, b: Job, metric: str, threshold: float, alpha: float) -> C
         threshold=threshold,
         alpha=alpha,
         excused=_excused(a, b),
+        expected=expected,
     )
     return replace(row, verdict="refused") if row.verdict == "not_compared" else row

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 from tfbench_core.analysis.compare import failure
 from tfbench_core.analysis.sides import WORKING_TREE, Compared, named
@@ -15,15 +16,16 @@ from tfbench_core.catalog.selectors import select
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.ab import base as old_side
-from tfbench_core.experiments.ab.pairs import interleave, on_the_right_allocator, refusal
-from tfbench_core.experiments.revisions.old_code import OldCode
+from tfbench_core.experiments.ab.pairs import Interleaving, refusal
+from tfbench_core.experiments.ab.sides import Sides
+from tfbench_core.experiments.revisions.old_code import OldCode, Revision
 from tfbench_core.experiments.setup import Setup
 from tfbench_core.planning.options import RunOptions
 from tfbench_core.planning.plan import make_plan
 from tfbench_core.results import extras, identity
-from tfbench_core.running import executor, runner
+from tfbench_core.running import runner
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
-from tfbench_core.running.rounds import Rounds
 
 BUDGET = 600.0
 
@@ -47,7 +49,7 @@ def ab(
         raise UsageError("--allow-new is about code that --base lacks. Give --base too.")
     if budget is None and pairs is None:
         budget = BUDGET
-    deadline = budget and executor.current.clock() + budget
+    whole, judged = Budget(budget), {"metric": metric, "threshold": threshold, "method": method}
     sides = fairness.options(sides, fairness.THOROUGH, metric)
     # More than one trial, so that settings which several trials cannot share are refused.
     a_options, b_options = (
@@ -55,7 +57,8 @@ def ab(
         for side in sides
     )
     old = new = select(catalog, [selector], b_options.invocation())
-    rows, found = [], None
+    rows: list[Compared] = []
+    found = None
     with ExitStack() as stack:
         if base is not None:
             code = OldCode(catalog, selector, new, a_options)
@@ -65,43 +68,37 @@ def ab(
                 observer.warning(f"Your tracked files are the same as at {base}.")
         elif a_options.invocation() != b_options.invocation():
             old = select(catalog, [selector], a_options.invocation())
-        job_pairs = _job_pairs(setup, old, new, a_options, b_options)
-        if budget and any(job.plan.place for jobs in job_pairs for job in jobs):
+        each_sides = _sides(setup, old, new, a_options, b_options, judged)
+        if budget and any(job.plan.place for each in each_sides for job in (each.a, each.b)):
             raise UsageError(
                 "Hosts of a cluster must stop together. Give --trials and no --budget."
             )
-        for jobs in job_pairs:  # so that a method that cannot work is refused before any work
-            Rounds([job.plan for job in jobs], metric=metric, asked=method)
-        for done, (a, b) in enumerate(job_pairs):
-            observer.planned(b.plan)
-            if base is None and not identity.against_resuming(a.identity, b.identity):
+        checks: dict[str, Any] = {}
+        if found:
+            checks["objection"] = partial(old_side.objection, found)
+            checks["remark"] = partial(old_side.explain, found)
+        for done, both in enumerate(each_sides):
+            observer.planned(both.b.plan)
+            if base is None and not identity.against_resuming(both.a.identity, both.b.identity):
                 observer.warning(
                     "The sides are the same, so this measures only the machine's noise."
                 )
-            began = executor.current.clock()
-            share = deadline and (deadline - began) / (len(job_pairs) - done)
-            length = fairness.TrialLength(share or BUDGET)
-            a, b, rounds = on_the_right_allocator(
-                setup, a, b, metric=metric, threshold=threshold, method=method, pairs=pairs
-            )
-            share = deadline and share and share - (executor.current.clock() - began)
-            row = interleave(
-                a,
-                b,
-                rounds=rounds,
-                length=length,
-                metric=metric,
-                threshold=threshold,
+            share = budget and max(0.0, whole.left) / (len(each_sides) - done)
+            comparison = Interleaving(
+                both,
+                Budget(share),
+                observer,
+                length=fairness.TrialLength(share or BUDGET),
                 pairs=pairs,
-                budget=share,
-                scenarios=len(job_pairs),
-                method=method,
-                on_pair=observer.compared,
-                objection=partial(old_side.objection, found, a, b) if found else None,
-                remark=partial(old_side.explain, found=found, a=a) if found else None,
+                scenarios=len(each_sides),
+                **checks,
             )
-            compared = named(row, a.result, b.result)
-            rows.append(old_side.rename(compared, found) if found else compared)
+            try:
+                comparison.run()
+            except KeyboardInterrupt:
+                observer.interrupted([*rows, _named(comparison.row, both, found)])
+                raise
+            rows.append(_named(comparison.row, both, found))
     a_ids, b_ids = {entry.id for entry in old}, {entry.id for entry in new}
     added = [make_plan(catalog, e, replace(b_options, trials=1)) for e in new if e.id not in a_ids]
     unpaired = [
@@ -113,21 +110,31 @@ def ab(
     return rows + [Compared(row, *names) for row in unpaired]
 
 
-def _job_pairs(
-    setup: Setup, old: Sequence[Entry], new: Sequence[Entry], *options: RunOptions
-) -> list[tuple[Job, Job]]:
-    """Two jobs for each scenario that both sides have. All is checked before any trial runs."""
+def _named(row: Comparison, sides: Sides, found: Revision | None) -> Compared:
+    compared = named(row, sides.a.result, sides.b.result)
+    return old_side.rename(compared, found) if found else compared
+
+
+def _sides(
+    setup: Setup,
+    old: Sequence[Entry],
+    new: Sequence[Entry],
+    a_options: RunOptions,
+    b_options: RunOptions,
+    judged: Mapping[str, Any],
+) -> list[Sides]:
+    """For each scenario that both sides have. All is checked before any trial runs."""
     earlier = {entry.id: entry for entry in old}
-    job_pairs = []
+    found = []
     for entry in (entry for entry in new if entry.id in earlier):
-        a, b = (
-            setup.jobs(make_plan(setup.catalog, each, own))[0]
-            for each, own in zip((earlier[entry.id], entry), options, strict=True)
-        )
-        if not (a.failed or b.failed) and (cause := refusal(a, b)):
+        plans = [
+            make_plan(setup.catalog, earlier[entry.id], a_options),
+            make_plan(setup.catalog, entry, b_options),
+        ]
+        found.append(sides := Sides(setup, plans, **judged))
+        if not sides.failed and (cause := refusal(sides.a, sides.b)):
             raise UsageError(f"{entry.id}: {cause}")
-        job_pairs.append((a, b))
-    return job_pairs
+    return found
 
 
 def _alone(job: Job, metric: str) -> Comparison:

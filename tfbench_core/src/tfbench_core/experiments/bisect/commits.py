@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from tfbench_core.analysis import evidence, job_parts, statistics
 from tfbench_core.analysis.compare import failure
 from tfbench_core.analysis.statistics import ALPHA
 from tfbench_core.analysis.verdicts import THRESHOLD, Method
-from tfbench_core.contract.errors import UsageError
+from tfbench_core.contract.errors import OutOfTime, UsageError
 from tfbench_core.contract.result import HEADLINE
 from tfbench_core.experiments import fairness
-from tfbench_core.experiments.ab.pairs import on_the_right_allocator, row_so_far
+from tfbench_core.experiments.ab.pairs import row_so_far
+from tfbench_core.experiments.ab.sides import Sides
 from tfbench_core.experiments.bisect.journal import Pair
 from tfbench_core.experiments.revisions.old_code import Borrow, OldCode, Revision
 from tfbench_core.experiments.setup import Setup
-from tfbench_core.planning.plan import make_plan
+from tfbench_core.planning.plan import Plan, make_plan
 from tfbench_core.results.quoting import QuotingError
 from tfbench_core.results.text import short
 from tfbench_core.running import runner
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings.spelling import describe_changes
@@ -48,11 +50,12 @@ class Commits:
         metric: str,
         method: Method | None,
         length: fairness.TrialLength,
+        budget: Budget,
     ) -> None:
         self._setup, self._code, self._id = setup, code, id
         self._borrow, self._metric, self._method = borrow, metric, method
         self._open: dict[str, tuple[Revision, ExitStack]] = {}
-        self._length, self._may_pool = length, True
+        self._length, self._budget, self._may_pool = length, budget, True
         self.last: list[Job] = []
 
     def close(self) -> None:
@@ -61,28 +64,34 @@ class Commits:
 
     def choose_allocator(self, good: str, bad: str, threshold: float) -> list[str]:
         """Stay on the system's allocator if the ends differ in page faults, and return a note."""
-        setup, pooled = self._setup, [self._job(commit) for commit in (good, bad)]
-        a, b, rounds = on_the_right_allocator(
-            setup,
-            pooled[0],
-            pooled[1],
-            metric=self._metric,
-            threshold=threshold,
-            method=self._method,
-            pairs=None,
+        plans = [self._plan(commit) for commit in (good, bad)]
+        if not fairness.hides_page_faults(plans, self._metric):
+            return []
+        sides = Sides(
+            self._setup, plans, metric=self._metric, threshold=threshold, method=self._method
         )
-        self._may_pool = a.plan.options.pool or a.failed or b.failed
-        a.discard()
-        b.discard()
-        return [] if self._may_pool or not rounds else rounds.notes
+        sides.rounds.budget = self._budget
+        self._setup.observer.note("Looking for a difference in page faults")
+        try:
+            with suppress(OutOfTime):
+                sides.run()
+                while sides.is_undecided and not sides.failed:
+                    sides.run()
+        finally:
+            sides.discard()
+        self._may_pool = sides.failed or not sides.needs_own_allocator
+        return [] if self._may_pool else sides.rounds.notes
 
     def pair(self, a: str, b: str, *, backwards: bool) -> Pair:
-        """Raises Unusable."""
-        jobs = {commit: self._job(commit) for commit in (a, b)}
+        """Raises Unusable or OutOfTime."""
+        jobs = {commit: self._setup.jobs(self._plan(commit))[0] for commit in (a, b)}
         rounds = Rounds(
-            [job.plan for job in jobs.values()], metric=self._metric, asked=self._method
+            [job.plan for job in jobs.values()],
+            metric=self._metric,
+            asked=self._method,
+            budget=self._budget,
         )
-        rounds.most_seconds = self._length.most
+        rounds.pace = self._length.pace
         with runner.finishing(*jobs.values()):
             rounds.run([*jobs.values()][:: -1 if backwards else 1], all_or_none=True)
         runs = [job.result.run_id for job in jobs.values()]
@@ -114,6 +123,7 @@ class Commits:
             b=b,
             ratio=row.ratio,
             job_ratio=times and statistics.ratio_of(times[1], times[0]),
+            variance=fairness.expected_variance(old, new, self._metric, rounds),
             parts=row.parts,
             too_few_steps=evidence.too_few_steps(new) if evidence.is_of_speed(row) else None,
             method=rounds.method,
@@ -122,20 +132,19 @@ class Commits:
             runs=runs,
         )
 
-    def _job(self, commit: str) -> Job:
+    def _plan(self, commit: str) -> Plan:
         try:
             found = self._revision(commit)
             entry = next((each for each in found.entries if each.id == self._id), None)
             if entry is None:
                 raise UsageError(f"Commit {short(commit)} has no scenario {self._id}.")
-            plan = make_plan(
+            return make_plan(
                 self._setup.catalog,
                 entry,
                 replace(found.options, resume=False, pool=found.options.pool and self._may_pool),
             )
         except UsageError as error:
             raise Unusable(commit, error.args[0]) from None
-        return self._setup.jobs(plan)[0]
 
     def _revision(self, commit: str) -> Revision:
         """Only a few worktrees stay open. The least recently used one is closed first."""

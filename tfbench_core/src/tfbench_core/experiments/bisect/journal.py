@@ -22,6 +22,8 @@ class Pair:
     ratio: float | None = None
     job_ratio: float | None = None
     """For a script, the same of the whole job's speed, set-up included."""
+    variance: float | None = None
+    """What the logarithm of `ratio` should scatter by, if that is known."""
     parts: list[Part] | None = None
     too_few_steps: int | None = None
     broken: str | None = None

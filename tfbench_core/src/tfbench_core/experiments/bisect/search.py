@@ -8,13 +8,13 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from tfbench_core.analysis import commit_search
 from tfbench_core.analysis.answers import Bisection
 from tfbench_core.analysis.verdicts import Method
 from tfbench_core.catalog.installed import Catalog
-from tfbench_core.contract.errors import BenchmarkError, UsageError
+from tfbench_core.contract.errors import BenchmarkError, OutOfTime, UsageError
 from tfbench_core.contract.job import JOB_TIME
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.bisect.commits import Commits, Unusable
@@ -28,7 +28,8 @@ from tfbench_core.planning.plan import Plan, make_plan
 from tfbench_core.results.names import PROBES_FILE
 from tfbench_core.results.quoting import for_sharing
 from tfbench_core.results.text import change, count, short
-from tfbench_core.running import executor, folders
+from tfbench_core.running import executor, folders, forks
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.observer import Observer
 
 BUDGET = 3600.0
@@ -45,7 +46,7 @@ def bisect(
     method: Method | None,
 ) -> Bisection:
     catalog, observer = setup.catalog, setup.observer
-    deadline = executor.current.clock() + budget
+    allowed = Budget(budget)
     (options,) = fairness.options([setup.options], fairness.THOROUGH, metric)
     options = replace(options, output=options.output / "bisect", count_flops=None)
     entry = setup.entry()
@@ -69,7 +70,14 @@ def bisect(
     (options.output / PROBES_FILE).touch()
     length = fairness.TrialLength(min(budget, BUDGET / 2))
     commits = Commits(
-        setup, code, entry.id, borrow=borrow, metric=metric, method=method, length=length
+        setup,
+        code,
+        entry.id,
+        borrow=borrow,
+        metric=metric,
+        method=method,
+        length=length,
+        budget=allowed,
     )
     with closing(commits):
         own_allocator = commits.choose_allocator(*ends, threshold)
@@ -77,7 +85,7 @@ def bisect(
         journal = Journal(options.output, key, resume=options.resume)
         if options.resume:
             observer.note(f"Resuming with {count(journal.resumed, 'pair')} of this same search.")
-        searcher = _CommitSearch(commits, journal, observer, code, deadline, threshold)
+        searcher = _CommitSearch(commits, journal, observer, code, allowed, threshold)
         line = searcher.search(path)
         if not line.found and searcher.has_slower_set_up():
             searcher.judges_whole_job = True
@@ -85,9 +93,13 @@ def bisect(
             if by_time.found and by_time.search.ends and by_time.search.ends.high < 1:
                 metric, line = JOB_TIME, by_time
         searcher.descend(line)
-    summary = Summary(code.origin, entry.id, metric, threshold, searcher.pairs)
+    end = "The search was interrupted" if searcher.was_interrupted else "The budget ended"
+    summary = Summary(code.origin, entry.id, metric, threshold, searcher.pairs, end)
     found = summary.of(line, [*notes, *own_allocator])
     save_answer(found, commits.last, [run for pair in searcher.pairs for run in pair.runs])
+    if searcher.was_interrupted:
+        observer.interrupted(found)
+        raise KeyboardInterrupt
     return found
 
 
@@ -123,14 +135,14 @@ class _CommitSearch:
         journal: Journal,
         observer: Observer,
         code: OldCode,
-        deadline: float,
+        budget: Budget,
         threshold: float,
     ) -> None:
         self._commits, self._journal, self._observer = commits, journal, observer
-        self._origin, self._deadline, self._threshold = code.origin, deadline, threshold
+        self._origin, self._budget, self._threshold = code.origin, budget, threshold
         self._took: list[float] = []
         self.pairs: list[Pair] = []
-        self.judges_whole_job = False
+        self.judges_whole_job = self.was_interrupted = False
 
     def has_slower_set_up(self) -> bool:
         """Whether the ends, whose training is as fast, may differ in the time of the whole job."""
@@ -140,11 +152,17 @@ class _CommitSearch:
     def search(self, path: list[str]) -> Line:
         """Raises BenchmarkError if the first or the last commit does not run."""
         last = len(path) - 1
-        search = commit_search.Search(last, lambda a, b: self._measure(path, a, b), self._threshold)
+
+        def measure(a: int, b: int) -> float:
+            if self._took:
+                self._observer.expects(search.pairs_left() * fmean(self._took), self._budget.left)
+            return self._measure(path, a, b)
+
+        search = commit_search.Search(last, measure, self._threshold, self._expected)
         self._observer.note(f"Searching {count(last, 'commit')} after {short(path[0])}")
         try:
             return Line(path, search, search.run() if search.is_slower(last) else None)
-        except commit_search.OutOfTime:
+        except OutOfTime:
             return Line(path, search, commit_search.Found("out of time", 0, last))
         except commit_search.Broken as failure:
             raise BenchmarkError(
@@ -165,6 +183,10 @@ class _CommitSearch:
                 self.descend(line.branch)
                 return
 
+    def _expected(self, pairs: int) -> float | None:
+        known = [each.variance for each in self.pairs[-pairs:] if each.variance]
+        return fmean(known) if len(known) == pairs and not self.judges_whole_job else None
+
     def _measure(self, path: Sequence[str], a: int, b: int) -> float:
         pair = self._journal.take(path[a], path[b]) or self._new(path[a], path[b], path)
         self.pairs.append(pair)
@@ -177,17 +199,20 @@ class _CommitSearch:
         return math.log(ratio)
 
     def _new(self, a: str, b: str, path: Sequence[str]) -> Pair:
-        began, ends = executor.current.clock(), (path[0], path[-1])
-        if self._took and began + sum(self._took) / len(self._took) > self._deadline:
-            raise commit_search.OutOfTime
+        began, ends = executor.current.clock() - forks.waited_seconds(), (path[0], path[-1])
+        if self.was_interrupted or fmean(self._took or [0]) > self._budget.left:
+            raise OutOfTime
         try:
             pair = self._commits.pair(a, b, backwards=len(self.pairs) % 2 == 1)
+        except KeyboardInterrupt:  # The search sums up as it does when its time has run out.
+            self.was_interrupted = True
+            raise OutOfTime from None
         except Unusable as error:
             if error.commit in ends:
                 raise
             cause = for_sharing(error.args[0], "[...]")
             pair = Pair(a=a, b=b, broken=error.commit, cause=cause)
-        self._took.append(executor.current.clock() - began)
+        self._took.append(executor.current.clock() - forks.waited_seconds() - began)
         if pair.broken not in ends:  # --resume must try a failed end again.
             self._journal.add(pair)
         return pair

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfbench_core.analysis import commit_search, job_parts, statistics
+from tfbench_core.analysis import commit_search, evidence, job_parts, statistics
 from tfbench_core.analysis.answers import Bisection, Probe
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.experiments.bisect.journal import Pair
@@ -35,6 +35,8 @@ class Summary:
     metric: str
     threshold: float
     pairs: Sequence[Pair]
+    early_end: str
+    """What to say of a search that did not finish, such as "The budget ended"."""
 
     def of(self, line: Line, notes: Sequence[str]) -> Bisection:
         ends, (good, *_, bad) = self._ends(line), line.path
@@ -55,15 +57,12 @@ class Summary:
             return replace(
                 answer,
                 outcome="inconclusive",
-                summary=f"The budget ended before it was clear whether the ends differ. {_GO_ON}",
+                summary=f"{self.early_end} before it was clear whether the ends differ. {_GO_ON}",
                 candidates=git.between(self.origin, good, bad),
             )
         seen = [pair.too_few_steps for pair in self.pairs if pair.ratio]
         if not line.found and seen and None not in seen:
-            summary = (
-                f"A trial had time for only {count(max(filter(None, seen)), 'step')}, which cannot "
-                "rule out a cost that comes less often. Give the length with --set steps=50."
-            )
+            summary = evidence.on_too_few_steps(max(filter(None, seen)), "Give")
             return replace(answer, outcome="inconclusive", summary=summary)
         return self._blame(line, answer)
 
@@ -80,7 +79,7 @@ class Summary:
             )
             return replace(answer, outcome="spread", summary=summary)
         if not (estimate := found.estimate):
-            summary = f"The budget ended with {some} still in question. {_GO_ON}"
+            summary = f"{self.early_end} with {some} still in question. {_GO_ON}"
             return replace(answer, outcome="narrowed", summary=summary)
         answer = replace(answer, ratio=estimate.ratio, low=estimate.low, high=estimate.high)
         loss = Comparison(self.id, self.metric, answer.ratio, answer.low, answer.high, "slower")

@@ -14,12 +14,14 @@ from tfbench_core.analysis.verdicts import THRESHOLD
 from tfbench_core.contract.errors import BenchmarkError, UsageError
 from tfbench_core.contract.result import Result
 from tfbench_core.experiments import fairness
-from tfbench_core.experiments.ab.pairs import interleave
+from tfbench_core.experiments.ab.pairs import Interleaving
+from tfbench_core.experiments.ab.sides import Sides
 from tfbench_core.experiments.setup import Setup, save_answer
 from tfbench_core.experiments.tune import order, snippets
 from tfbench_core.experiments.variants import Variants, require_steps
 from tfbench_core.results import extras, identity
-from tfbench_core.running import executor, runner
+from tfbench_core.running import executor, forks, runner
+from tfbench_core.running.budget import Budget
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings.backends import BACKENDS
 from tfbench_core.settings.spelling import spell
@@ -77,8 +79,8 @@ class _Tuner:
     def __init__(self, variants: Variants, budget: float) -> None:
         self._variants = variants
         self._say = variants.setup.observer.note
-        self._budget = budget
-        self._deadline = executor.current.clock() + budget
+        self._budget = Budget(budget)
+        self._best_rate = 0.0
         self._fixed = set(variants.given)
         self._base: dict[str, Any] = {}
         self._costs: list[float] = []
@@ -91,6 +93,19 @@ class _Tuner:
                 raise UsageError(f"--set {key} fixes what was to be searched. Drop one of the two.")
         others = self._other_backends() if backend else []
         space = self._begin(batch_size, precision)
+        try:
+            self._search(space, others, batch_size)
+        except KeyboardInterrupt:
+            best = self._variants.as_flags(self._best.changes)
+            so_far = f" The best so far, {best}, is not confirmed." if best else ""
+            self._found.notes.append(f"The search was interrupted.{so_far}")
+            self._variants.setup.observer.interrupted(self._found)
+            raise
+        finally:
+            save_answer(self._found, self._variants.jobs)
+        return self._found
+
+    def _search(self, space: order.SearchSpace, others: list[str], batch_size: bool) -> None:
         kept_for_batches = (self._left() - self._reserve()) / 2 if batch_size else 0.0
         self._search_switches(
             space, kept_for_batches + len(others) * self._reserve() / _LEAST_PAIRS
@@ -100,8 +115,6 @@ class _Tuner:
             self._search_batches()
         if self._best is not self._start:
             self._confirm()
-        save_answer(self._found, self._variants.jobs)
-        return self._found
 
     def _begin(self, batch_size: bool, precision: bool) -> order.SearchSpace:
         variants, notes = self._variants, self._found.notes
@@ -142,10 +155,12 @@ class _Tuner:
     def _run_as_given(self, may_shrink: bool) -> _Point:
         """The starting point alone, as the user has it."""
         while True:
-            began = self._left()
+            began, waited = self._left(), forks.waited_seconds()
             self._say(f"Timing {spell(self._base) or 'your settings'}")
             result = self._variants.run(self._base, timeout=self._timeout(began)).result
-            point = _Point({}, result, _PAIR_TO_ONE * (began - self._left()))
+            point = _Point(
+                {}, result, _PAIR_TO_ONE * (began - self._left() - forks.waited_seconds() + waited)
+            )
             smaller = point.settings["batch_size"] // 2
             if not (may_shrink and result.status == "oom" and smaller):
                 break
@@ -153,7 +168,7 @@ class _Tuner:
             self._base = {"batch_size": smaller}
         if result.status == "timeout" and self._left() <= 0:
             raise BenchmarkError(
-                f"One trial of {self._found.id} outlasted the budget of {self._budget:g} s. Raise "
+                f"One trial of {self._found.id} outlasted the budget. Raise "
                 "--budget, or shorten the trials with --set steps=N."
             )
         require_steps(result, "The starting point")
@@ -185,6 +200,8 @@ class _Tuner:
                 note = f"Not tried, as it conflicts with other settings: {spell(fresh[0])}."
                 self._found.notes.append(note)
                 continue
+            to_come = len(fresh) * self._pair_cost() + self._reserve() + kept
+            self._variants.setup.observer.expects(min(to_come, self._left()), self._left())
             if self._try(changes, kept) is None:
                 keys = ", ".join(dict.fromkeys(key for each in fresh for key in each))
                 self._found.notes.append(
@@ -245,7 +262,8 @@ class _Tuner:
     def _try(self, changes: dict[str, Any], kept: float = 0.0) -> _Point | None:
         """Let a candidate take turns with the best so far. None if the budget has no room."""
         began = self._left()
-        room = began - self._reserve() - kept
+        # With nothing to confirm, a gain that stays unconfirmed is worth more than unused time.
+        room = began - kept - (0 if self._best is self._start else self._reserve())
         if room < self._pair_cost():
             return None
         # The pool allocator lowers the variance between processes, so both sides get it,
@@ -263,7 +281,7 @@ class _Tuner:
         self._variants.note(rounds.notes)
         rates = [each.value() for each in without_shared_stalls(best.result, other.result)]
         ratio = rates[1] / rates[0] if rates[0] and rates[1] else None
-        point = _Point(changes, other.result, began - self._left(), ratio)
+        point = _Point(changes, other.result, rounds.seconds, ratio)
         if ratio:
             self._costs.append(point.cost)
         if best.failed:
@@ -300,14 +318,18 @@ class _Tuner:
         pinned = {k: start.settings[k] for k in best.changes if k in start.result.scaled}
         roomy = self._left() > pairs * (self._pair_cost() + 2 * _CONFIRMING.most)
         options = {"trials": pairs, "timeout": self._timeout(self._left())}
-        a, b = (
-            self._variants.job(
+        plans = [
+            self._variants.plan(
                 self._base | each, **options, **{"pace": _CONFIRMING} if roomy else {}
             )
             for each in (pinned, best.changes)
-        )
+        ]
+        sides = Sides(self._variants.setup, plans)
+        self._variants.jobs += [sides.a, sides.b]
         self._say(f"Confirming {spell(best.changes)} in {pairs} new pairs of trials")
-        found.confirmation = row = interleave(a, b, pairs=pairs, budget=self._left())
+        found.confirmation = row = Interleaving(
+            sides, self._budget, self._variants.setup.observer, pairs=pairs
+        ).run()
         if row.verdict == "faster" and row.ratio and row.low and row.high:
             found.best["set"] = changes = self._base | best.changes
             found.ratio, found.low, found.high = row.ratio, row.low, row.high
@@ -321,10 +343,14 @@ class _Tuner:
         )
 
     def _log(self, point: _Point, outcome: str) -> None:
+        """A rate is given at the machine's first speed, so that it agrees with its ratio."""
+        rate = self._best_rate * point.ratio if point.ratio else point.result.value()
+        if outcome in ("start", "kept"):
+            self._best_rate = rate or 0.0
         self._found.tried.append(
             {
                 "set": self._base | point.changes,
-                "exp_per_second": point.result.value(),
+                "exp_per_second": rate,
                 "ratio": point.ratio,
                 "outcome": outcome,
             }
@@ -334,7 +360,7 @@ class _Tuner:
         return max(0.1, min(room, self._variants.options.timeout or room))
 
     def _left(self) -> float:
-        return self._deadline - executor.current.clock()
+        return self._budget.left
 
     def _pair_cost(self) -> float:
         """The seconds that a pair takes. Recent pairs count, as the machine may be busier now."""

@@ -27,7 +27,10 @@ class Totals:
     examples: float = 0.0
     page_faults: float = 0.0
     variance: float = 0.0
+    """Of all but the stalls and the steps."""
     by_timer: dict[StepTimer, float] = field(default_factory=dict)
+    variance_of_stalls: float = 0.0
+    variance_by_timer: dict[StepTimer, float] = field(default_factory=dict)
 
     @property
     def training(self) -> float:
@@ -35,7 +38,12 @@ class Totals:
 
     @property
     def error(self) -> float:
-        return math.sqrt(self.variance)
+        return math.sqrt(self.error_beside(None) ** 2 + self.variance_of_stalls)
+
+    def error_beside(self, timer: StepTimer | None) -> float:
+        """Return the standard error without the stalls, and without this timer's steps."""
+        others = (each for other, each in self.variance_by_timer.items() if other is not timer)
+        return math.sqrt(self.variance + sum(others))
 
 
 def add_up(periodic: Periodic, timers: Sequence[StepTimer]) -> Totals:
@@ -43,7 +51,9 @@ def add_up(periodic: Periodic, timers: Sequence[StepTimer]) -> Totals:
     for cost in periodic.ledger.costs.values():
         totals.parts[cost.part] += cost.times * cost.mean.seconds
         totals.parts["setup"] += cost.first_time_extra
-        if cost.part != "setup":
+        if cost.part == STALLS:
+            totals.variance_of_stalls += cost.error**2
+        elif cost.part != "setup":
             totals.page_faults += cost.times * cost.mean.page_faults
             totals.variance += cost.error**2
     for part, total, error in periodic.totals():
@@ -70,9 +80,9 @@ def _add_steps(totals: Totals, timer: StepTimer) -> None:
     totals.steps += planned
     totals.examples += planned * step.examples
     totals.page_faults += planned * step.page_faults
-    totals.variance += (max(0.0, planned - timer.done) * step.error) ** 2
+    totals.variance_by_timer[timer] = (max(0.0, planned - timer.done) * step.error) ** 2
     if timer.was_cut and timer.closings:  # A stall grows with the epoch, and these were short.
         chance = fmean(timer.closings)
         longest = epochs * _STALL_SHARE * min(seconds / epochs, _LONGEST_SLEEP)
         totals.parts[STALLS] += chance * longest
-        totals.variance += longest**2 * chance * (1 - chance) / len(timer.closings)
+        totals.variance_of_stalls += longest**2 * chance * (1 - chance) / len(timer.closings)

@@ -84,6 +84,7 @@ def _record_job(main: StepTimer, clock: JobClock, totals: Totals, outline: Outli
         has_an_end=outline.has_an_end,
         may_stop_early=outline.may_stop_early,
         error=totals.error * scale,
+        error_beside_windows=totals.error_beside(main) * scale,
         iterator_stalls=stalls * scale if closes_iterators or stalls else None,
         page_faults=totals.page_faults * scale,
         steps_run=clock.steps_run,

@@ -59,13 +59,17 @@ class Sampler:
         self.outline = report.Outline(has_an_end=session.times_every_call)
         self._ledger, self._periodic = self.clock.ledger, self.clock.periodic
         self._ledger.add_set_up(forked.import_seconds())
-        self._pace = session.request.pace or _FIXED_LENGTH
         self._wait = min(self._pace.most, _USUAL_WAIT)
         self._progress: dict[Loop, _Progress] = {}
         self._lengths: dict[Site, list[float]] = {}
         self._cuts = 0
         Loop.clock = staticmethod(self._ledger.now)
         probes.training_is_over = self._no_more_in_this_function
+
+    @property
+    def _pace(self) -> Pace:
+        timer = self.clock.latest
+        return (timer.context.pace if timer else self.session.request.pace) or _FIXED_LENGTH
 
     def begin_epoch(self, timer: StepTimer, ago: float = 0.0) -> None:
         if timer not in self.clock.timers:

@@ -11,9 +11,9 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from tfbench_core.backends.keras.protocols import KerasRun
+from tfbench_core.contract.turns import ENOUGH_STEPS
 from tfbench_core.scripts.job.ledger import Interval, Sample
 from tfbench_core.scripts.job.periodic import Periodic
-from tfbench_core.worker.timing.length import CYCLE
 from tfbench_core.worker.timing.timeline import Span
 
 _FIRST_STEPS = 8  # These get small windows, so that a short job loses little to one that traces.
@@ -85,7 +85,7 @@ class StepTimer:
 
     @property
     def has_a_cycle(self) -> bool:
-        return self.timed_steps >= CYCLE // 2
+        return self.timed_steps >= ENOUGH_STEPS
 
     @property
     def kind_of_work(self) -> tuple[Any, ...]:

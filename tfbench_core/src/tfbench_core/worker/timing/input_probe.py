@@ -58,8 +58,13 @@ class IdleCheck:
         self._busy, self._began = host.busy_seconds(), time.perf_counter()
 
     def slept(self) -> bool:
-        seconds = time.perf_counter() - self._began
-        return host.busy_seconds() - self._busy < _BUSY * seconds
+        return self.idle_seconds() > (1 - _BUSY) * self.seconds()
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def idle_seconds(self) -> float:
+        return self.seconds() - (host.busy_seconds() - self._busy)
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ class _ProbeRun:
         self._refill: Refill | None = None
         self._long_stall: tuple[int, float] | None = None
         self._cache_fills = False
-        self._idle = IdleCheck()
+        self._idle = self._lately = IdleCheck()
         self._deadline = time.perf_counter() + MOST_SECONDS
 
     def read(self) -> None:
@@ -156,10 +161,15 @@ class _ProbeRun:
         self._spent, self._longest_sleep, self._idle, self._long_stall = 0.0, 0.0, IdleCheck(), None
 
     def _time_one_batch(self) -> None:
-        cpu, began = time.process_time(), time.perf_counter()
+        if self._lately.seconds() > _SLEEP_SECONDS:  # A check is too slow to make for each batch.
+            self._lately = IdleCheck()
+        began = time.perf_counter()
         self._source.pull()
         seconds = time.perf_counter() - began
-        self._longest_sleep = max(self._longest_sleep, seconds - (time.process_time() - cpu))
+        if seconds > max(self._longest_sleep, _SLEEP_SECONDS):
+            self._longest_sleep = max(
+                self._longest_sleep, min(seconds, self._lately.idle_seconds())
+            )
         before = self._times[-CYCLE:] or [self._probe.step]
         if seconds > _STALL_SECONDS and seconds > 5 * median(before):
             self._note_stall(seconds)

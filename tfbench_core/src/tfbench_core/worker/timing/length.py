@@ -7,9 +7,9 @@ import random
 from collections.abc import Callable
 
 from tfbench_core.contract.result import Window
-from tfbench_core.contract.turns import Pace
+from tfbench_core.contract.turns import ENOUGH_STEPS, Pace
 
-CYCLE = 100
+CYCLE = 2 * ENOUGH_STEPS
 """A loop of automatic length times a multiple of this many steps, so that a periodic cost, such as
 logging every 50 steps, counts in its true proportion wherever the timing starts."""
 LEAST_STEPS = 3
@@ -140,8 +140,8 @@ class Seconds(Steps):
 class Paced(Seconds):
     """A length that is chosen from the warm-up's step time: at least `least` steps, if they fit."""
 
-    def __init__(self, pace: Pace, warmup: int | None, least: int) -> None:
-        super().__init__(pace.seconds, warmup)
+    def __init__(self, pace: Callable[[], Pace], warmup: int | None, least: int) -> None:
+        super().__init__(pace().seconds, warmup)
         self._pace, self._least = pace, least
 
     @property
@@ -159,14 +159,14 @@ class Paced(Seconds):
         self._timed, self._warm = Window(0, 0.0), Window(0, 0.0)
 
     def _steps_wanted(self, step: float) -> int:
-        return steps_for(self._pace, step, self._least)
+        return steps_for(self._pace(), step, self._least)
 
     def _update_end(self, window: Window, was_warming: bool, warmup: bool) -> None:
         if self._unbroken_steps is not None:
             self._timed = Window(0, 0.0) if self.void else self._timed
         elif was_warming and not self.warming:
             seen = self._warm if self._warm.steps else window
-            self.agree(steps_for(self._pace, seen.seconds / seen.steps, self._least))
+            self.agree(steps_for(self._pace(), seen.seconds / seen.steps, self._least))
         elif warmup and self.end and not was_warming:
             self.end += window.steps
 
@@ -178,7 +178,7 @@ def steps_for(pace: Pace, step: float, least: int = 0) -> int:
     choices = (
         (max(filling, least), CYCLE, usual_limit),
         (filling, CYCLE, usual_limit),
-        (filling, CYCLE // 2, pace.most),
+        (filling, ENOUGH_STEPS, pace.most),
     )
     for wanted, unit, seconds in choices:
         steps = math.ceil(wanted / unit) * unit

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tfbench_core.contract.result import HEADLINE, Window
+from tfbench_core.settings.allocator import SECONDS_PER_FAULT
 from tfbench_core.worker.host import Usage
 from tfbench_core.worker.timing import warmup
 
 _LEAST_VALUES = {50: 1, 90: 10, 99: 100}  # so that at least one value is above the percentile
 _LARGEST_GAP = 0.25  # the longest gap between windows that still joins them, as a share of one
-_SECONDS_PER_FAULT = 5e-6  # an upper bound, so that other time in the kernel does not count
+_MOST_PER_FAULT = 2.5 * SECONDS_PER_FAULT  # so that other time in the kernel does not count
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Timeline:
         faults, cpu, kernel = (sum(span.used[i] for span in timed) for i in range(3))
         if not cpu or faults * mmap.PAGESIZE < resident_bytes:  # so few may just be memory growth
             return 0.0
-        return min(kernel, faults * _SECONDS_PER_FAULT) / cpu
+        return min(kernel, faults * _MOST_PER_FAULT) / cpu
 
     def stretches(self) -> list[tuple[float, float]]:
         """Return the start and end, in Unix time, of each run of back-to-back timed windows."""

@@ -44,7 +44,9 @@ class Turns:
         self._warmup_idle: IdleCheck | None = None
         self._warmup_step_time: float | None = None
         """The warm-up's step time, for a loop that sleeps and whose input cannot be probed."""
-        self._turn_began = 0
+        self._turn_began, self._background = 0, host.BackgroundWaits()
+        self.start_seconds = 0.0
+        """What this side's start cost, once it has the machine to itself. See `Pace.after`."""
         self.least_seconds = 0.0
         """The shortest turn, for a loop that must warm up again in each one."""
         self.position: Callable[[], tuple[int, float]] | None = None
@@ -68,18 +70,23 @@ class Turns:
         `pull` reads from the loop's own iterator, and `found` is the input's measured rate.
         """
         if not self._timeline.spans:
-            self._is_alone = not (self.traces_beside_others and length.warming)
-            self._ask(Ask(stage=Stage.WARM_UP if self._is_alone else Stage.SET_UP))
+            if self.traces_beside_others and length.warming:
+                self._is_alone = False
+                self._ask(Ask(stage=Stage.SET_UP))
+            else:
+                self.wait_for_the_machine()
             return math.inf
+        is_unknown = self._socket is not None and pull is None and found is None
         if length.warming:
+            if is_unknown:
+                self._background.look()
             self._warmup_idle = self._warmup_idle or IdleCheck()
             return math.inf
         if loop != self._loop:
             self._begin_loop(loop, length, pull, found)
         elif self.is_over:
-            is_unknown = pull is None and found is None
             self._one_long_turn = is_unknown and (
-                host.waits_in_background() or self._gained_by_waiting()
+                self._background.look() or self._gained_by_waiting()
             )
             if not self._one_long_turn:
                 self._ask(Ask(stage=Stage.TIMED, loop=loop, progress=progress))
@@ -89,7 +96,7 @@ class Turns:
         """Wait until no other side is running."""
         if not self._is_alone:
             self._is_alone = True
-            self._ask(Ask(stage=Stage.WARM_UP))
+            self.start_seconds = self._ask(Ask(stage=Stage.WARM_UP)).start
 
     def finish(self) -> None:
         """Wait until the other sides have finished their timed steps, so as not to disturb them."""
