@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from side_by_side import HERE, output, tfbench
+from side_by_side import HERE, TFBENCH, before_option, output, report, tfbench
 
 COMMITS, LAYERS = 32, 4
 MODELS = (HERE / "models" / "stacks.py").read_text()
@@ -29,11 +29,13 @@ def history(folder: Path, culprit: int) -> list[str]:
     return output("git", "-C", folder, "rev-list", "--reverse", "HEAD").split()
 
 
-def hunt(model: str, culprit: int) -> tuple[str, float]:
+def hunt(model: str, culprit: int, program: str) -> tuple[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         commits = history(Path(folder), culprit)
         began = time.perf_counter()
-        found = tfbench("bisect", f"{folder}/stacks.py:{model}", "--good", commits[0])
+        found = tfbench(
+            "bisect", f"{folder}/stacks.py:{model}", "--good", commits[0], program=program
+        )
         took = time.perf_counter() - began
     answer = {commits[culprit]: "named", None: found["outcome"]}.get(found["commit"], "innocent")
     pairs = sum(probe["pairs"] for probe in found["probes"]) // 2
@@ -45,10 +47,15 @@ def hunt(model: str, culprit: int) -> tuple[str, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=10)
-    runs = [
-        hunt(("conv", "mlp")[index % 2], random.randint(1, COMMITS))
-        for index in range(parser.parse_args().count)
-    ]
+    before_option(parser)
+    given, runs, both = parser.parse_args(), [], []
+    for index in range(given.count):
+        work = ("conv", "mlp")[index % 2], random.randint(1, COMMITS)
+        runs.append(hunt(*work, TFBENCH))
+        if given.before and index % given.every == 0:
+            both.append((runs[-1][1], hunt(*work, given.before)[1]))
+    if both:
+        report("Time to that before", "<= 0.5", *zip(*both, strict=True))
     answers, times = Counter(answer for answer, _ in runs), [took for _, took in runs]
     print(
         f"{dict(answers)}; {min(times):.0f} to {max(times):.0f} s "

@@ -1,4 +1,4 @@
-"""tfbench against its peers: `overhead.py [mlp|mnist|resnet50|start|tune-mlp|tune-shallow ...]`."""
+"""tfbench against its peers: `overhead.py [PART ...]`."""
 
 from __future__ import annotations
 
@@ -23,6 +23,14 @@ def in_turns(work: str, target: str, model: str, pairs: int, *flags: str) -> Non
 
 def throughput(model: str, pairs: int) -> None:
     in_turns("reported rate / bare loop", ">= 0.98", model, pairs, "--b=workload=train")
+
+
+def in_one_process(_: int) -> None:
+    settings = sets({"batch_size": BATCH["mlp"], "allocator": "pool", "xla": False})
+    (result,) = tfbench("run", HERE / "models" / "alternating.py", *settings)
+    report(
+        "mlp, reported rate / bare loop, in one process", ">= 0.99", *result["extras"]["seconds"]
+    )
 
 
 def tuned(model: str, held: dict[str, object], steps: int, pairs: int) -> None:
@@ -60,6 +68,7 @@ def start(rounds: int) -> None:
 
 PARTS = {
     **{model: partial(throughput, model) for model in ("mlp", "mnist", "resnet50")},
+    "loop": in_one_process,
     "start": start,
     "tune-mlp": partial(tuned, "mlp", {}, 2400),
     "tune-shallow": partial(tuned, "shallow", {"xla": False, "onednn": False}, 24),

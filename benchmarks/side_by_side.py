@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import statistics
@@ -35,12 +36,12 @@ def seconds(*command: object) -> float:
     return time.perf_counter() - started
 
 
-def tfbench(*arguments: object) -> Any:
+def tfbench(*arguments: object, program: str = TFBENCH, **variables: str) -> Any:
     """A command's JSON, with the live display drawing as it would on a terminal."""
-    env = {**os.environ, "TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1"}
+    env = {**os.environ, "TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", **variables}
     with tempfile.TemporaryDirectory() as folder:
         return json.loads(
-            output(TFBENCH, *arguments, "--output", folder, "--json", env=env, fine=VERDICTS)
+            output(program, *arguments, "--output", folder, "--json", env=env, fine=VERDICTS)
         )
 
 
@@ -64,4 +65,11 @@ def report(work: str, target: str, ours: Sequence[float], theirs: Sequence[float
         f"{work}: {mean(ratios):.3f} (target {target}; {len(ratios)} rounds from "
         f"{min(ratios):.3f} to {max(ratios):.3f}; {mean(ours):.4g} against {mean(theirs):.4g})",
         flush=True,
+    )
+
+
+def before_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--before", metavar="PROGRAM", help="the tfbench of an older installation")
+    parser.add_argument(
+        "--every", type=int, default=1, help="run that only on every Nth piece of work"
     )

@@ -89,7 +89,7 @@ def run_workload(context: Any) -> bool:
             lambda steps: model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0).history
         )
     else:
-        context.meter(window=1, window_seconds=0.045).run(bare(model, data))
+        context.meter(window=1, window_seconds=0.025).run(bare(model, data))  # a turn, as ours
     return True
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 LOSS = os.environ.get("LOSS")
-BATCH, STEPS, EPOCHS = 64, 50, 100
-CALLBACK, FAULTS, INPUT, SETUP, VALIDATION = 215, 5, 250_000, 25, 54
+BATCH, STEPS, EPOCHS = 64, 50, 30
+CALLBACK, FAULTS, INPUT, SETUP, VALIDATION = 215, 5, 250_000, 11, 54
 BUFFER = 33 << 20  # The system's allocator maps a block of this size anew each time.
 
 random = np.random.default_rng(0)

@@ -31,7 +31,6 @@ PAIRS_AGAINST_LUCK = 3
 _SHARE_OF_THE_FIRST_TRIAL, _SHARE_OF_A_TRIAL = 0.3, 0.05  # of the budget
 _LONGEST_USUAL_TRIAL = 30.0
 _EVEN = 1.1  # the mean step over the median one
-_NEGLIGIBLE = 0.005
 _CLEAR = 0.25
 _WORST_LUCK = 1.8
 
@@ -130,8 +129,8 @@ def differ_beyond_luck(base: Result, new: Result) -> bool:
 
 
 def fault_alike(base: Result, new: Result) -> bool:
-    """Whether no pair so far differs in page faults by enough to show in its ratio."""
-    return all(abs(cost) < _NEGLIGIBLE for cost, _ in _further_faults(base, new))
+    """Whether no pair so far differs in page faults by more than is allowed for luck anyway."""
+    return all(abs(cost) < scatter.LUCK for cost, _ in _further_faults(base, new))
 
 
 def differ_in_page_faults(base: Result, new: Result, threshold: float) -> bool:
