@@ -52,7 +52,7 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python docs/generate.py > docs/reference.md
+	$(BIN)/python docs/generate.py
 
 install: .venv/installed$(EXTRA)
 

@@ -1,12 +1,14 @@
-"""Print docs/reference.md from the code's own tables. `make docs` saves it."""
+"""Generate reference.md, and the list of modules in architecture.md."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import click
 
+import tfbench_core
 from tfbench_core.cli.main import program
 from tfbench_core.contract.scenario import SETTINGS
 from tfbench_core.results.metrics import METRICS
@@ -16,6 +18,8 @@ from tfbench_core.settings.variables import VARIABLES
 from tfbench_core.settings.workloads import WORKLOADS
 
 RUNNING = ("run", "ab", "sweep", "tune", "diagnose")
+DOCS = Path(__file__).parent
+MODULES = "## Every module\n\n<!-- `make docs` writes the rest of this page. -->\n\n"
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -70,5 +74,17 @@ def page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def architecture() -> str:
+    source, rows = Path(tfbench_core.__file__).parent, []
+    for package in sorted(file.parent for file in source.glob("*/**/__init__.py")):
+        if names := sorted(file.stem for file in package.glob("[!_]*.py")):
+            rows.append((f"`{package.relative_to(source)}/`", ", ".join(names)))
+    by_hand = (DOCS / "architecture.md").read_text().partition(MODULES)[0]
+    return f"{by_hand}{MODULES}{table(('Package', 'Modules'), rows)}\n"
+
+
+GENERATED = {"reference.md": page, "architecture.md": architecture}
+
 if __name__ == "__main__":
-    print(page(), end="")
+    for name, write in GENERATED.items():
+        (DOCS / name).write_text(write())

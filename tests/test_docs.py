@@ -18,9 +18,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
-def test_the_reference_is_current():
-    page = runpy.run_path(str(page_named("generate.py")))["page"]()
-    assert page_named("reference.md").read_text() == page, "run `make docs`"
+def test_the_generated_pages_are_current():
+    for name, write in runpy.run_path(str(page_named("generate.py")))["GENERATED"].items():
+        assert page_named(name).read_text() == write(), "run `make docs`"
 
 
 def test_the_readme_lists_every_page():

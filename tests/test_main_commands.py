@@ -94,11 +94,10 @@ def run_workload(context):
 
 
 def test_bisect(tfbench):
-    """One pair of trials, since naming the commit takes four. test_bisect.py has whole searches."""
+    """Two commits. test_bisect.py has whole searches."""
     repo = Repository(tfbench.folder)
     good = repo.commit(bench=STEP_THAT_SLEEPS, pause="SECONDS = 0.001")
     bad = repo.commit(pause="SECONDS = 0.2")
-    flags = ("--budget=1s", "--set=steps=4", "--set=warmup_steps=1")
-    found = tfbench.json("bisect", "bench.py", "--good", good, *flags, code=4)
-    assert found["outcome"] == "inconclusive"
-    assert {probe["commit"]: probe["ratio"] for probe in found["probes"]}[bad] < 1
+    flags = ("--set=steps=3", "--set=warmup_steps=1")
+    found = tfbench.json("bisect", "bench.py", "--good", good, *flags, code=1)
+    assert (found["outcome"], found["commit"]) == ("found", bad)
