@@ -39,7 +39,7 @@ class Repository:
         git(folder, "init", "--initial-branch=main")
 
     def commit(self, step=None, **files):
-        """`step` is seconds, or a failing status."""
+        """`step` is seconds, a failing status, or a dict with a job's `parts` or page `faults`."""
         files = {"pace": repr(step)} | files if step else files
         for name, text in {f"note{len(self.commits)}": "", **files}.items():
             (self.folder / f"{name}.py").write_text(text)
@@ -67,7 +67,13 @@ def repo(sim, tmp_path):
 
     def at_its_commit(launch, **how):
         folder, code = launch.plan.options.cwd or tmp_path, launch.plan.entry.code.path
-        sim.step = lambda _: eval((folder / "pace.py").read_text())
+        pace = eval((folder / "pace.py").read_text())
+        if isinstance(pace, dict):
+            sim.other_parts = lambda _: pace.get("parts")
+            sim.page_faults = lambda s: pace.get("faults", 0) * (s["allocator"] == "system")
+            sim.step = lambda s: 0.01 + 2e-6 * sim.page_faults(s)
+        else:
+            sim.step = lambda _: pace
         run(launch, **how)
         used = [code, *[folder / "pace.py"] * ("import pace" in code.read_text())]
         launch.outcome.used_files = {str(path): path.stem for path in used}

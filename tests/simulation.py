@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from dataclasses import replace
 
 from click.testing import CliRunner
 
@@ -10,6 +11,7 @@ from tfbench_core import Family, Scenario
 from tfbench_core.catalog.entries import entries_of
 from tfbench_core.catalog.installed import Catalog
 from tfbench_core.cli.main import program
+from tfbench_core.contract.job import JOB_TIME, PARTS, Projection
 from tfbench_core.contract.protocol import Measurement, PluginRef
 from tfbench_core.contract.result import Trial, Window
 from tfbench_core.running import executor
@@ -47,6 +49,8 @@ class Simulation:
         self.in_effect = lambda s: {}
         self.extras = lambda s: {}
         self.page_faults = lambda s: 0
+        self.other_parts = lambda s: None
+        """With this, a trial is that of a script of 1,000 steps, whose other parts take so long."""
         self.metrics = {}
         self.noise = 0.005
         self.noise_in_windows = None
@@ -131,6 +135,14 @@ class Simulation:
         trial = Trial(metrics=metrics, windows=windows, warmup_windows=[Window(1, first + step)])
         outcome.status = "ok"
         units = UNITS | {name: [None, "lower"] for name in self.metrics}
+        if others := self.other_parts(s):
+            parts = dict.fromkeys(PARTS, 0.0) | others | {"steps": 1000 * step}
+            job = Projection(parts=parts, steps=1000, examples=1000 * batch, has_an_end=True)
+            metrics |= {
+                "exp_per_second": job.examples / job.training_seconds,
+                JOB_TIME: job.seconds,
+            }
+            trial, units[JOB_TIME] = replace(trial, job=job), ["s", "lower"]
         outcome.measurement = Measurement(trial=trial, units=units, extras=self.extras(s))
 
 

@@ -39,6 +39,20 @@ def test_ends_that_are_no_slower_end_the_search(sim, repo, last):
     assert (found["commit"], found["candidates"], sim.sets) == (None, [], 5)
 
 
+@pytest.mark.parametrize(("part", "name"), [("setup", "set-up"), ("validation", "validation")])
+def test_a_loss_outside_the_steps_is_found_and_its_part_is_named(sim, repo, part, name):
+    commits = repo.line(*({"parts": {part: each}} for each in (1, 1, 5, 5)), bench=PACED_BENCH)
+    found = bisect(sim, repo)
+    assert found["commit"] == commits[2]
+    assert f"The change is in {name} (" in " ".join(found["notes"])
+
+
+def test_a_loss_in_page_faults_alone_is_searched_on_the_systems_allocator(sim, repo):
+    commits = repo.line(*({"faults": each} for each in (0, 0, 1000, 1000)), bench=PACED_BENCH)
+    assert bisect(sim, repo)["commit"] == commits[2]
+    assert {each["allocator"] for each in sim.ran} == {"system"}
+
+
 def test_commits_that_do_not_run_are_skipped(sim, repo):
     repo.line(0.01, 0.01, "error", bench=PACED_BENCH)
     repo.commit(0.01, bench="def broken(:")

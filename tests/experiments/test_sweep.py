@@ -120,3 +120,10 @@ def test_a_crash_or_an_empty_table_exits_3(sim, first, second):
 def test_bad_grids_are_refused_before_any_work(sim, args, text):
     assert text in sim("sweep", "sim:plain", *args, code=2).stderr
     assert not sim.ran
+
+
+def test_cells_are_ranked_with_the_page_faults_that_the_job_would_have(sim):
+    faults = lambda s: s["batch_size"] == 64 and s["allocator"] == "system"  # noqa: E731
+    sim.step = lambda s: 0.03 if faults(s) else 0.01
+    found = sim.json("sweep", "sim:plain", "--vary=batch_size=32,64")
+    assert found["cells"][0]["set"] == {"batch_size": 32}

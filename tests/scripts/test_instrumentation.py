@@ -2,6 +2,7 @@
 
 import ast
 import textwrap
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from tfbench_core.catalog.sources import training
 from tfbench_core.catalog.sources.syntax import ParsedFile
 from tfbench_core.scripts.job import instrumentation, loops
 from tfbench_core.scripts.job.instrumentation import probes
+from tfbench_core.scripts.job.later_phases import LaterPhases
 from tfbench_core.scripts.job.ledger import Ledger
 from tfbench_core.scripts.job.periodic import Periodic
 
@@ -131,3 +133,28 @@ def test_a_periodic_cost_counts_as_often_as_the_job_would_pay_it(divisor, remain
     found = sum(total.seconds for part, total, _ in periodic.totals() if part == "callbacks")
     times = epochs * sum(index % divisor == remainder for index in range(1, steps))
     assert 5 * (times - 1) <= found <= 5 * times + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("source", "changes_at"),
+    [
+        ("if epoch == 50: m.trainable = True", 50),
+        ("if epoch + 1 > 50: unfreeze(m)", 51),
+        ("if epoch >= 50: m.evaluate()", 50),
+        ("if epoch < 50: m.fit()", 50),
+        ("if epoch >= 1: m.fit()", None),
+        ("if epoch >= 500: m.fit()", None),
+        ("if epoch == 50: m.evaluate()", None),
+        ("if epoch >= 99: m.evaluate()", None),
+        ("if epoch > 50: m.optimizer.learning_rate.assign(0.1)", None),
+        ("if epoch > 0.5: m.fit()", None),
+    ],
+)
+def test_a_phase_that_begins_after_the_sample_is_noticed(source, changes_at, monkeypatch):
+    monkeypatch.setattr(probes, "later_phases", phases := LaterPhases(ledger := Ledger(float)))
+    code = instrumentation.compiled(source, "a.py")
+    for epoch in range(3):
+        before = ledger.snapshot()
+        exec(code, {"m": Mock(), "epoch": epoch})
+    ledger.repeat(ledger.growth_since(before), 97)
+    assert (phases.unseen() or [None])[-1] == changes_at

@@ -281,6 +281,20 @@ model.fit(endless(), epochs=5, callbacks=[each_epoch(lambda n: 2)], verbose=0)
     assert result["metrics"]["job_time"]["value"] is None
 
 
+@pytest.mark.slow
+def test_a_job_that_unfreezes_its_layers_later_has_no_trusted_time(script):
+    body = """
+def unfreeze(epoch, logs):
+    if epoch == 50:
+        model.trainable = True
+
+model.fit(batches(20), epochs=99, callbacks=[keras.callbacks.LambdaCallback(unfreeze)], verbose=0)
+"""
+    result = script(HEAD + body)
+    assert {"exp_per_second", "job_time"} <= set(result["extras"]["doubted_metrics"])
+    assert "reaches 50" in result["warnings"][0]
+
+
 def test_a_module_runs_as_under_python_m(script, tfbench):
     script.write("from . import size\nassert sys.argv[1:] == ['-m', '3']\n" + HEAD)
     source = (tfbench.folder / "train.py").read_text() + "model.fit(batches(size), epochs=9)"

@@ -45,7 +45,7 @@ def test_experiments_change_the_setting_and_leave_the_option(sim, command):
     sim(name, "sim:clash", "--set=options.seconds=7", *flags)
     scenarios = [request.scenario for request in sim.requests]
     assert all(each.options == {"seconds": 7, "allocator": "theirs"} for each in scenarios)
-    assert {each.allocator for each in scenarios} & {"pool", "system"}
+    assert ("pool" in {each.allocator for each in scenarios}) == (name in ("diagnose", "tune"))
 
 
 def test_a_family_cannot_declare_one_of_our_workloads(tfbench):

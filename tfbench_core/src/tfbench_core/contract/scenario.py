@@ -244,8 +244,8 @@ class Scenario:
     allocator: str = setting(
         "system",
         Kind(choices=("system", "pool")),
-        "With `pool`, freed memory stays in the process. Commands that compare "
-        "[default to it](comparing.md#the-allocator)",
+        "With `pool`, freed memory stays in the process. Some experiments "
+        "[switch to it](comparing.md#the-allocator)",
         Trait.PROCESS,
         Trait.SHOWN_IF_SET,
     )

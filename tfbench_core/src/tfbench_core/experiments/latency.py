@@ -83,7 +83,7 @@ class _RuntimeComparison:
         self._named = list(dict.fromkeys(filter(None, [*names, given.pop("runtime", None)])))
         own = [entry.scenario.runtime] if entry.model_file else catalog.runtimes
         chosen = [catalog.runtimes[str(name)][0] for name in self._named or own]
-        (options,) = fairness.options([options], PACE)
+        options = replace(*fairness.options([options], PACE), pool=False)
         options = replace(options, trials=trials or 1, count_flops=None)
         self.plans = [
             make_plan(catalog, entry, replace(options, set=unambiguous(each)))
@@ -128,7 +128,7 @@ class _RuntimeComparison:
         shown = next((each.settings for each in results if each.measured), {})
         notes = [*self._notes, *_caveats(rows)]
         if len(self.plans) > 1:
-            notes += [*self._rounds.notes, *fairness.notes(self.plans)]
+            notes += self._rounds.notes
         found = Latencies(
             id=self._entry.id,
             rows=rows,

@@ -85,7 +85,7 @@ class Grid:
         catalog, entry = setup.catalog, setup.entry()
         axes = _parse_axes(setup, entry, vary)
         (options,) = fairness.options([setup.options], fairness.THOROUGH)
-        options = replace(options, keras_loops="backend" in axes)
+        options = replace(options, keras_loops="backend" in axes, pool=False)
         self.id = entry.id
         self.not_run: list[ranking.RankedCell] = []
         self.planned: list[tuple[dict[str, Any], Plan]] = []
@@ -132,5 +132,4 @@ class Grid:
         rows = [cell.row for cell in sorted(cells, key=lambda cell: -cell.rate)]
         notes = [*ranking.caveats(cells), *self.rounds.notes]
         notes += fairness.short_trials(cell.result for cell in cells)
-        notes += fairness.notes(plan for _, plan in self.planned)
         return Ranking(self.id, rows + self.not_run, notes, self.rounds.method)

@@ -92,6 +92,7 @@ class Ledger:
         self.counts: list[Count] = []
         self.costs: dict[Hashable, Cost] = {}
         self.open: list[Interval] = []
+        self.is_aside = False
         self._clock, self._excluded, self._excluded_faults = clock, 0.0, 0.0
 
     def now(self) -> float:
@@ -144,9 +145,10 @@ class Ledger:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Keep tfbench's own work out of the job."""
-        began = self.now()
+        began, was_aside, self.is_aside = self.now(), self.is_aside, True
         yield
         self._excluded += self.now() - began
+        self.is_aside = was_aside
 
     def _page_faults(self) -> float:
         return host.usage().page_faults - self._excluded_faults

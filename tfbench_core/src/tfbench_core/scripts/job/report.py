@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from tfbench_core.contract.errors import BenchmarkError
@@ -61,6 +62,7 @@ def finish(session: Session, clock: JobClock, outline: Outline) -> NoReturn:
     if session.projects_the_job:
         _record_job(main, clock, totals, outline)
         _doubt_what_was_not_seen(main, totals, outline)
+        _doubt_before_a_later_phase(main, clock)
     elif (step := main.estimate()) and step.examples:
         recorder.standard(RATE_IN_STEPS, step.examples / step.seconds)
     script_run.finish(main.context, layers)
@@ -124,4 +126,15 @@ def _doubt_what_was_not_seen(main: StepTimer, totals: Totals, outline: Outline) 
             RATES,
             "The rate may be too high: the loop waited long for its first batch, as for a buffer "
             "that fills, and it was not seen to fill again. Time more steps with --set seconds=N.",
+        )
+
+
+def _doubt_before_a_later_phase(main: StepTimer, clock: JobClock) -> None:
+    if unseen := clock.later_phases.unseen():
+        site, limit = unseen
+        main.context.recorder.doubt(
+            _OF_THE_JOB,
+            f"The job's work changes when the test at {Path(site.file).name}, line {site.line}, "
+            f"reaches {limit:,}, and only the part before that was timed. Time the later part by "
+            f"making it begin at once. {RATE_IN_STEPS} holds for the earlier part.",
         )

@@ -64,6 +64,7 @@ class Sampler:
         self._lengths: dict[Site, list[float]] = {}
         self._cuts = 0
         Loop.clock = staticmethod(self._ledger.now)
+        probes.later_phases = self.clock.later_phases
         probes.training_is_over = self._no_more_in_this_function
 
     @property

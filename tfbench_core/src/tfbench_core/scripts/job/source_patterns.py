@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import ast
 import builtins
+import re
 from dataclasses import dataclass
 
-from tfbench_core.contract.training_calls import FUNCTIONS, name_of, running_nodes
+from tfbench_core.contract.training_calls import FUNCTIONS, TrainingCalls, name_of, running_nodes
 
 _PLAIN_CALLS = {*vars(builtins), *dir(str), *dir(list), *dir(dict), *dir(set)} - {"update", "next"}
 _PLAIN_MODULES = {"np", "numpy", "math", "random", "os", "re", "cv2", "json", "time"}
 _COLLECTS = {"append", "extend", "add", "write", "concat", "concatenate", "vstack", "hstack"}
 _GOES_ON_BELOW: dict[type, int] = {ast.Lt: 0, ast.LtE: 1}
 _STOPS_FROM: dict[type, int] = {ast.GtE: 0, ast.Eq: 0, ast.Gt: 1}
+_CHANGES_FROM: dict[type, int] = _GOES_ON_BELOW | _STOPS_FROM
+_COUNTER = re.compile(r"epoch|step|iter|^e$|^i$")
+_CHANGES_THE_MODEL = re.compile(r"^(trainable|compile)$|freeze")
+_RUNS_THE_MODEL = re.compile(r"^(eval|valid|predict)|^(test|val)(_|$)")
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,26 @@ def schedule(branch: ast.If) -> list[ast.expr] | None:
                 if _is_same(target, last) and _is_same(value, step):
                     return [step, last, limit]
     return None
+
+
+def phase(branch: ast.If, training: TrainingCalls) -> tuple[list[ast.expr], int] | None:
+    """Find a test such as `epoch >= 50` that changes the model, or how it trains or validates.
+
+    Return its sides, and how far past the limit its outcome changes. A change of the learning rate
+    is no such phase, and neither is work that is done once.
+    """
+    sides = _sides(branch.test, *_CHANGES_FROM)
+    if not (sides and any(_COUNTER.search(name_of(each)) for each in ast.walk(sides[0]))):
+        return None
+    assert isinstance(branch.test, ast.Compare)
+    lines, operator = [*branch.body, *branch.orelse], type(branch.test.ops[0])
+    nodes = [node for line in lines for node in running_nodes(line)]
+    called = [name_of(node.func) for node in nodes if isinstance(node, ast.Call)]
+    stored = [name_of(node) for node in nodes if isinstance(getattr(node, "ctx", 0), ast.Store)]
+    works = any(map(training.count, lines)) or any(map(_RUNS_THE_MODEL.search, called))
+    recurs = works and operator is not ast.Eq and not exits(branch)
+    changes = any(map(_CHANGES_THE_MODEL.search, called + stored))
+    return (sides, _CHANGES_FROM[operator]) if recurs or changes else None
 
 
 def _is_same(one: ast.expr, other: ast.expr) -> bool:
