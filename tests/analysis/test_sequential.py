@@ -1,5 +1,6 @@
 """The stopping rule on simulated machines."""
 
+import json
 import random
 import runpy
 from collections import Counter
@@ -136,13 +137,17 @@ def test_a_change_beyond_any_luck_needs_no_pool(sim):
     assert [s["allocator"] for s in sim.ran] == ["system"] * 8
 
 
-@pytest.mark.parametrize(("unlucky", "discarded"), [(2, 4), (6, 6)])
-def test_page_faults_by_luck_are_no_loss(sim, tmp_path, unlucky, discarded):
-    faulting(sim, lambda s: len(sim.ran) == unlucky)
+@pytest.mark.parametrize(
+    ("unlucky", "system", "pool"), [({2}, 10, 0), ({6}, 10, 0), ({4, 6, 8, 10}, 10, 8)]
+)
+def test_page_faults_by_luck_are_no_loss(sim, tmp_path, unlucky, system, pool):
+    faulting(sim, lambda s: len(sim.ran) in unlucky)
     (row,) = sim.json("ab", "sim:plain", "--b=seed=1")
     assert (row["verdict"], row["new_trials"]) == ("no_slower", 4)
-    assert [s["allocator"] for s in sim.ran] == ["system"] * discarded + ["pool"] * 8
-    assert len(list(tmp_path.glob("tfbench-results/*/result.json"))) == 2
+    assert row["ratio"] == pytest.approx(1, abs=0.02)
+    assert [s["allocator"] for s in sim.ran] == ["system"] * system + ["pool"] * pool
+    saved = [json.loads(each.read_text()) for each in tmp_path.glob("*/*/result.json")]
+    assert [len(each["trials"]) for each in saved] == [4, 4]
 
 
 @pytest.mark.parametrize(

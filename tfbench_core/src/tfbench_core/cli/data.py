@@ -111,7 +111,7 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
     """A bar on a terminal, and a line now and then elsewhere."""
     if output.err.is_interactive:
         columns = (
-            progress.BarColumn(bar_width=None),
+            progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TextColumn("images, left"),
             progress.TimeRemainingColumn(),

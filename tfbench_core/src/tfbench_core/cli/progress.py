@@ -45,7 +45,7 @@ class _Countdown(progress.Progress):
         self._began, self._due = began, due
         super().__init__(
             progress.TextColumn("  {task.description}", markup=False),
-            progress.BarColumn(bar_width=None),
+            progress.BarColumn(),
             progress.TextColumn("{task.fields[left]}"),
             **_BAR,
         )
@@ -93,7 +93,7 @@ class Display(Observer):
                 if self.countdown
                 else progress.Progress(
                     progress.TextColumn("  {task.description}", markup=False),
-                    progress.BarColumn(bar_width=None),
+                    progress.BarColumn(),
                     progress.TaskProgressColumn(),
                     progress.TimeElapsedColumn(),
                     progress.TextColumn("left"),

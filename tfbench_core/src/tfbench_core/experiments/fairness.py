@@ -109,7 +109,7 @@ def expected_variance(base: Result, new: Result, metric: str, rounds: Rounds) ->
         on_cpu
         and in_short_turns
         and limits.has_uniform_memory()
-        and (pooled or fault_alike(base, new))
+        and (pooled or not unequal_in_page_faults(base, new))
     ):
         return scatter.expected(scatter.noise(base, new, metric))
     return None
@@ -128,9 +128,10 @@ def differ_beyond_luck(base: Result, new: Result) -> bool:
     return all(max(each) > _WORST_LUCK * min(each) for each in times)
 
 
-def fault_alike(base: Result, new: Result) -> bool:
-    """Whether no pair so far differs in page faults by more than is allowed for luck anyway."""
-    return all(abs(cost) < scatter.LUCK for cost, _ in _further_faults(base, new))
+def unequal_in_page_faults(base: Result, new: Result) -> list[int]:
+    """Return the pairs that differ in page faults by more than is allowed for luck anyway."""
+    costs = enumerate(_further_faults(base, new))
+    return [index for index, (cost, _) in costs if abs(cost) >= scatter.LUCK]
 
 
 def differ_in_page_faults(base: Result, new: Result, threshold: float) -> bool:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -215,6 +216,18 @@ class Job:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
 
+    def forget(self, index: int) -> None:
+        """Remove one trial, with its log and its folder. Later trials move up."""
+        assert self.folder
+        trials = list(self.result.trials)
+        places = [self.folder / f"trial-{number + 1}" for number in range(index, len(trials))]
+        _remove_trial(places[0])
+        for (earlier, later), suffix in product(pairwise(places), ("", ".log")):
+            with suppress(FileNotFoundError):
+                later.with_suffix(suffix).rename(earlier.with_suffix(suffix))
+        del trials[index]
+        self.result = replace(self.result, trials=trials)
+
     def _code_digest(self) -> str | None:
         """Return the code's current digest. Each trial rereads the code, so an edit is an error."""
         code = self.plan.entry.code
@@ -260,8 +273,7 @@ class Job:
     def _discard_resumed(self, trial: Path, changes: str) -> None:
         """Stop resuming: remove the new trial from the earlier run's folder, and start over."""
         self._observer.warning(f"{self.plan.id} is not resumed, since it has changed: {changes}.")
-        shutil.rmtree(trial, ignore_errors=True)
-        trial.with_suffix(".log").unlink(missing_ok=True)
+        _remove_trial(trial)
         if self._claim:
             self._claim.release()
         self.folder, self._claim, self._earlier, self._units = None, None, [], {}
@@ -301,3 +313,8 @@ class Job:
                 write_atomically(self.folder / PEER_FILE, store.to_json(result))
         except OSError as error:
             self._observer.warning(f"Could not save the result in {self.folder}: {error.strerror}.")
+
+
+def _remove_trial(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.with_suffix(".log").unlink(missing_ok=True)
