@@ -2,7 +2,8 @@
 
 Each script gets enough epochs to run for over a minute, and runs once under `tfbench run` and once
 under plain Python. For its own clock it gets three lines that print the time, and nothing is
-patched. Its own rate leaves out the first step's tracing, as tfbench measured that.
+patched. Its own rate leaves out the first step's tracing, as tfbench measured that. Where the rates
+differ by over 5%, the script runs a second time, to show how far it differs from itself.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from pathlib import Path
 from side_by_side import HERE, output, tfbench
 
 EXAMPLES, OWN = HERE.parent / "examples" / "scripts", HERE / "models"
-SECONDS = 75
+SECONDS = 60
 # The examples in an epoch of each call. Every script is written for 100 epochs.
 JOBS = {
     EXAMPLES / "convnet.py": 4096,
@@ -67,14 +68,17 @@ def measure(original: Path, examples: int) -> tuple[float, float, bool]:
         epochs = round(100 * SECONDS / (job["parts"]["steps"] + job["parts"]["validation"]))
         script.write_text(with_epochs(original.read_text(), epochs))
         (result,) = tfbench("run", script)
-        whole, training = own_clock(script)
-    metrics = result["metrics"]
-    job, rate = metrics["job_time"], metrics["exp_per_second"]["value"]
-    own_rate = examples * epochs / (training - metrics["first_step_time"]["value"])
+        metrics = result["metrics"]
+        job, rate = metrics["job_time"], metrics["exp_per_second"]["value"]
+        tracing, (whole, training) = metrics["first_step_time"]["value"], own_clock(script)
+        own_rate, again = examples * epochs / (training - tracing), ""
+        if abs(rate / own_rate - 1) > 0.05:
+            again = f" (its own second run {(training - tracing) / (own_clock(script)[1] - tracing):.3f})"
+    stalls = result["trials"][0]["job"]["iterator_stalls"]
     print(
         f"{original.name}: job_time {job['value']:.0f} s ({job['low']:.0f} to {job['high']:.0f}) "
-        f"against {whole:.0f} s, {job['value'] / whole:.3f}; rate {rate / own_rate:.3f}; "
-        f"took {metrics['wall_time']['value']:.0f} s",
+        f"against {whole:.0f} s, {job['value'] / whole:.3f}; rate {rate / own_rate:.3f}{again}; "
+        f"took {metrics['wall_time']['value']:.0f} s; {stalls or 0:.0f} s of stalls",
         flush=True,
     )
     return job["value"] / whole, rate / own_rate, job["low"] <= whole <= job["high"]

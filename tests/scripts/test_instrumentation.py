@@ -2,6 +2,7 @@
 
 import ast
 import textwrap
+import time
 from unittest.mock import Mock
 
 import pytest
@@ -12,7 +13,8 @@ from tfbench_core.catalog.sources import training
 from tfbench_core.catalog.sources.syntax import ParsedFile
 from tfbench_core.scripts.job import instrumentation, loops
 from tfbench_core.scripts.job.instrumentation import probes
-from tfbench_core.scripts.job.later_phases import LaterPhases
+from tfbench_core.scripts.job.job_clock import JobClock
+from tfbench_core.scripts.job.later_work import LaterWork
 from tfbench_core.scripts.job.ledger import Ledger
 from tfbench_core.scripts.job.periodic import Periodic
 
@@ -136,25 +138,39 @@ def test_a_periodic_cost_counts_as_often_as_the_job_would_pay_it(divisor, remain
 
 
 @pytest.mark.parametrize(
-    ("source", "changes_at"),
+    ("source", "seconds", "untimed_from"),
     [
-        ("if epoch == 50: m.trainable = True", 50),
-        ("if epoch + 1 > 50: unfreeze(m)", 51),
-        ("if epoch >= 50: m.evaluate()", 50),
-        ("if epoch < 50: m.fit()", 50),
-        ("if epoch >= 1: m.fit()", None),
-        ("if epoch >= 500: m.fit()", None),
-        ("if epoch == 50: m.evaluate()", None),
-        ("if epoch >= 99: m.evaluate()", None),
-        ("if epoch > 50: m.optimizer.learning_rate.assign(0.1)", None),
-        ("if epoch > 0.5: m.fit()", None),
+        ("if epoch >= 50: work()", 50, None),
+        ("if epoch + 1 > 80: m.evaluate(work())", 20, None),
+        ("if epoch == 50: work()", 1, None),
+        ("if time.time() - last > 60: work(); last = 0", 10, None),
+        ("if epoch >= 500: work()", 0, None),
+        ("if epoch >= 1: m.fit()", 0, None),
+        ("if epoch > 0.5: m.fit()", 0, None),
+        ("if epoch >= 50: work(); m.stop_training = True", 0, None),
+        ("if epoch < 50: rate = 1\nelse: rate = tf.exp(-1)", 0, None),
+        ("if epoch >= 50: work(losses[-10])", 0, 50),
+        ("if epoch == 50: m.trainable = True", 0, 50),
+        ("if epoch + 1 > 50: unfreeze(m)", 0, 51),
+        ("if epoch < 50: m.fit()", 0, 50),
+        ("if epoch < 50: m.save()", 0, 50),
     ],
 )
-def test_a_phase_that_begins_after_the_sample_is_noticed(source, changes_at, monkeypatch):
-    monkeypatch.setattr(probes, "later_phases", phases := LaterPhases(ledger := Ledger(float)))
+def test_work_after_the_sample_is_counted_or_doubted(source, seconds, untimed_from, monkeypatch):
+    now = [0.0]
+
+    def work():
+        now[0] += 1
+
+    clock = JobClock(Mock(clock=lambda: now[0]))
+    clock.timers.append(timer := Mock())
+    clock.latest, ledger = timer, clock.ledger
+    monkeypatch.setattr(probes, "later_work", later := LaterWork(clock))
     code = instrumentation.compiled(source, "a.py")
     for epoch in range(3):
         before = ledger.snapshot()
-        exec(code, {"m": Mock(), "epoch": epoch})
+        exec(code, {"m": Mock(), "epoch": epoch, "work": work, "time": time, "last": time.time()})
     ledger.repeat(ledger.growth_since(before), 97)
-    assert (phases.unseen() or [None])[-1] == changes_at
+    later.add_costs(600)
+    assert sum(c.times * c.mean.seconds for c in ledger.costs.values()) == pytest.approx(seconds)
+    assert (later.untimed() or [None])[-1] == untimed_from

@@ -58,6 +58,23 @@ for epoch in range(50):
         50_000,
         {"steps": 1000, "validation": 50, "other": 15 + 10},
     ),
+    "work from a later epoch on, and by the clock": (
+        """
+def late(epoch, logs):
+    global saved
+    if epoch >= 300:
+        time.sleep(0.5)
+    if time.time() - saved > 100:
+        time.sleep(1)
+        saved = time.time()
+
+saved = time.time()
+ends = [keras.callbacks.LambdaCallback(on_epoch_end=late)]
+model.fit(batches(50), epochs=400, callbacks=ends, verbose=0)
+""",
+        20_000,
+        {"steps": 400, "callbacks": 50 + 4},
+    ),
     "a call for each epoch": (
         """
 for epoch in range(200):

@@ -90,11 +90,14 @@ def finish(context: Run[Backend]) -> None:
 
 
 def _look_for_a_leak(context: Run[Backend]) -> None:
-    """Extra steps are run only in our own loops, and only if no other process waits for us."""
+    """Extra steps are run only in our own loops, and only if no other process waits for us.
+
+    Trials in turns are too short to judge one by one, so a comparison judges them together.
+    """
     recorder, request, workload = context.recorder, context.request, context.recorder.workload
     ours = workload.built_in and not (workload.scores or request.code.is_script)
-    alone = context.scenario.workers == 1 and request.turns is None
-    if recorder.timeline.split()[1]:
+    alone = context.scenario.workers == 1
+    if recorder.timeline.split()[1] and request.turns is None:
         source = context.input_check.source or context.backend.feeds.source()
         memory_growth.judge(recorder, source, recorder.timeline.replay if ours and alone else None)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from traceback import walk_stack
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +17,7 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tensorflow.python.eager import backprop, context, record
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+from tensorflow.python.ops import script_ops
 from tensorflow.python.util import _pywrap_util_port
 
 GRAPH_CALL = ConcreteFunction, "_call_flat"
@@ -124,3 +127,9 @@ def _known(count: Any) -> int | None:
 
 def is_compiled_by_xla(concrete: Any) -> bool:
     return bool(getattr(concrete._attrs.get("_XlaMustCompile"), "b", False))
+
+
+def runs_python_op() -> bool:
+    """Whether any thread is inside a generator, a `py_function` or a `numpy_function`."""
+    frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    return any(frame.f_globals is vars(script_ops) for frame in frames)

@@ -5,7 +5,8 @@
     while step < last: ...          with T.loop(N):
                                         while step < last and T.again(): T.bounded(step, last); ...
     if step % 100 == 0: ...         if T.remainder(N, step, 100, 0) == 0: ...
-    if epoch >= 50: ...             if T.threshold(N, epoch, 50) and epoch >= 50: ...
+    if epoch >= 50: ...             if T.at_threshold(N, epoch, 50) or epoch >= 50:
+                                        with T.branch(N): ...
     model.fit(x); model.save(path)  model.fit(x); T.training_is_over(); model.save(path)
 
 T is `__tfbench__`, a `Probes`. Lines keep their numbers.
@@ -27,7 +28,7 @@ from typing import Any, TypeVar
 
 from tfbench_core.contract.training_calls import FUNCTIONS, TrainingCalls, name_of, running_nodes
 from tfbench_core.scripts.job import loops, source_patterns
-from tfbench_core.scripts.job.later_phases import LaterPhases
+from tfbench_core.scripts.job.later_work import LaterWork
 from tfbench_core.scripts.job.loops import Loop, Site
 from tfbench_core.scripts.job.periodic import Periodic
 
@@ -50,7 +51,7 @@ class Probes:
         """For each file, the lines after which their function goes on to train."""
         self.training_is_over: Callable[[], None] = lambda: None
         self.periodic: Periodic | None = None
-        self.later_phases: LaterPhases | None = None
+        self.later_work: LaterWork | None = None
 
     def loop(self, site: int) -> AbstractContextManager[None]:
         return Loop(self.sites[site]) if _is_main_thread() else nullcontext()
@@ -78,10 +79,19 @@ class Probes:
     def is_due(self, *arguments: Any) -> bool:
         return bool(self.periodic and _is_main_thread() and self.periodic.is_due(*arguments))
 
-    def threshold(self, site: int, *arguments: Any) -> bool:
-        if self.later_phases and _is_main_thread():
-            self.later_phases.see(self.sites[site], *arguments)
-        return True
+    def at_threshold(self, site: int, *arguments: Any) -> bool:
+        later = self.later_work
+        return bool(
+            later and _is_main_thread() and later.at_threshold(self.sites[site], *arguments)
+        )
+
+    def by_the_clock(self, site: int, period: Any) -> bool:
+        later = self.later_work
+        return bool(later and _is_main_thread() and later.by_the_clock(self.sites[site], period))
+
+    def branch(self, site: int) -> AbstractContextManager[None]:
+        later = self.later_work
+        return later.running(self.sites[site]) if later and _is_main_thread() else nullcontext()
 
     def training_follows(self) -> bool:
         """Whether the source shows more training after this point, loops aside."""
@@ -200,16 +210,25 @@ class _Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        phase = copy.deepcopy(source_patterns.phase(node, probes.training))
+        threshold = copy.deepcopy(source_patterns.threshold(node, probes.training))
+        period = copy.deepcopy(source_patterns.period_by_the_clock(node, probes.training))
         self.generic_visit(node)
         if schedule := source_patterns.schedule(node):
             is_due = _call("is_due", self._site(node), *copy.deepcopy(schedule), at=node.test)
             node.test = ast.BoolOp(ast.Or(), [is_due, node.test])
-        elif phase:
-            facts = self._site(node), *phase[0], ast.Constant(phase[1])
-            node.test = ast.BoolOp(ast.And(), [_call("threshold", *facts, at=node.test), node.test])
+        elif threshold:
+            facts = map(ast.Constant, (threshold.more, threshold.is_once, threshold.may_force))
+            self._report_branch(node, "at_threshold", *threshold.sides, *facts)
+        elif period:
+            self._report_branch(node, "by_the_clock", period)
         node.test = self._remainder(node.test, ast.Constant(0))
         return node
+
+    def _report_branch(self, node: ast.If, probe: str, *arguments: ast.expr) -> None:
+        site = self._site(node)
+        node.test = ast.BoolOp(ast.Or(), [_call(probe, site, *arguments, at=node.test), node.test])
+        context = ast.withitem(_call("branch", copy.copy(site), at=node))
+        node.body = [_located(ast.With([context], node.body), node)]
 
     def _remainder(self, node: ast.expr, wanted: ast.expr) -> ast.expr:
         if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)):

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from tfbench_core.scripts.job.later_phases import LaterPhases
 from tfbench_core.scripts.job.ledger import Cost, Interval, Ledger
 from tfbench_core.scripts.job.periodic import Periodic
 from tfbench_core.scripts.job.timer import StepTimer
@@ -20,7 +19,6 @@ class JobClock:
     def __init__(self, phases: Phases) -> None:
         self.ledger = Ledger(phases.clock)
         self.periodic = Periodic(self.ledger)
-        self.later_phases = LaterPhases(self.ledger)
         self.timers: list[StepTimer] = []
         self.running: StepTimer | None = None
         self.latest: StepTimer | None = None

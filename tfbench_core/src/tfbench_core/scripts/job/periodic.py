@@ -17,10 +17,10 @@ from typing import Any, Literal
 from tfbench_core.scripts.job.ledger import Cost, Count, Interval, Ledger, Sample, error_of, mean_of
 
 _LEAST_STEPS = 10  # A cost that comes more often than this stays a part of the steps.
-_LONG_SECONDS = 10.0  # A first sample that is this long is not mostly tracing, so one will do.
+LONG_SECONDS = 10.0  # A first sample that is this long is not mostly tracing, so one will do.
 _LEAST_SEEN = 3
 _MOST_VALUES = 10**6
-_MOST_ATTEMPTS = 4
+MOST_ATTEMPTS = 4
 
 
 @dataclass(eq=False)
@@ -203,7 +203,7 @@ class Periodic:
         return [
             each
             for each in self._conditions.values()
-            if each.samples < 2 and each.attempts < _MOST_ATTEMPTS and each.is_periodic
+            if each.samples < 2 and each.attempts < MOST_ATTEMPTS and each.is_periodic
         ]
 
     def is_waiting(self, *, in_steps: bool, since: float) -> bool:
@@ -218,7 +218,7 @@ class Periodic:
         found = _Occurrence(conditions, sample, interval.cost, part)
         self._occurrences.setdefault(longest, []).append(found)
         for each in (each for each in conditions if each.period == longest.period):
-            each.samples += 2 if sample.seconds > _LONG_SECONDS else 1
+            each.samples += 2 if sample.seconds > LONG_SECONDS else 1
 
     def mean_seconds(self, part: str) -> list[float]:
         """Return what one occurrence takes, for each periodic cost of this part."""

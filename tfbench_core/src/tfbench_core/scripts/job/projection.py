@@ -15,7 +15,7 @@ STALLS = "stalls"
 """A part of the ledger's own, which is reported under `other`."""
 # TensorFlow's autotuner sleeps for twice as long each time, up to a minute. A stall lasts until it
 # wakes, which on average is 1 / ln 2 - 1 of the time that has passed.
-_STALL_SHARE, _LONGEST_SLEEP = 0.44, 60.0
+_STALL_SHARE, LONGEST_SLEEP = 0.44, 60.0
 
 
 @dataclass
@@ -83,6 +83,6 @@ def _add_steps(totals: Totals, timer: StepTimer) -> None:
     totals.variance_by_timer[timer] = (max(0.0, planned - timer.done) * step.error) ** 2
     if timer.was_cut and timer.closings:  # A stall grows with the epoch, and these were short.
         chance = fmean(timer.closings)
-        longest = epochs * _STALL_SHARE * min(seconds / epochs, _LONGEST_SLEEP)
+        longest = epochs * _STALL_SHARE * min(seconds / epochs, LONGEST_SLEEP)
         totals.parts[STALLS] += chance * longest
         totals.variance_of_stalls += longest**2 * chance * (1 - chance) / len(timer.closings)

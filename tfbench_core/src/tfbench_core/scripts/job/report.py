@@ -14,6 +14,7 @@ from tfbench_core.results.metrics import RATES
 from tfbench_core.scripts import script_run
 from tfbench_core.scripts.job import projection
 from tfbench_core.scripts.job.job_clock import JobClock
+from tfbench_core.scripts.job.later_work import LaterWork
 from tfbench_core.scripts.job.projection import STALLS, Totals
 from tfbench_core.scripts.job.timer import StepTimer
 from tfbench_core.scripts.session import Session
@@ -36,10 +37,11 @@ class Outline:
         self.has_an_end, self.why_not_weighed = False, why
 
 
-def finish(session: Session, clock: JobClock, outline: Outline) -> NoReturn:
+def finish(session: Session, clock: JobClock, later: LaterWork, outline: Outline) -> NoReturn:
     """The step times, the settings and any profile are those of the call that takes longest."""
     for timer in clock.timers:
         timer.stop()
+    later.add_costs(projection.add_up(clock.periodic, clock.timers).training)
     totals = projection.add_up(clock.periodic, clock.timers)
     if not totals.by_timer:
         raise BenchmarkError(
@@ -62,7 +64,7 @@ def finish(session: Session, clock: JobClock, outline: Outline) -> NoReturn:
     if session.projects_the_job:
         _record_job(main, clock, totals, outline)
         _doubt_what_was_not_seen(main, totals, outline)
-        _doubt_before_a_later_phase(main, clock)
+        _doubt_before_a_later_phase(main, later)
     elif (step := main.estimate()) and step.examples:
         recorder.standard(RATE_IN_STEPS, step.examples / step.seconds)
     script_run.finish(main.context, layers)
@@ -129,8 +131,8 @@ def _doubt_what_was_not_seen(main: StepTimer, totals: Totals, outline: Outline) 
         )
 
 
-def _doubt_before_a_later_phase(main: StepTimer, clock: JobClock) -> None:
-    if unseen := clock.later_phases.unseen():
+def _doubt_before_a_later_phase(main: StepTimer, later: LaterWork) -> None:
+    if unseen := later.untimed():
         site, limit = unseen
         main.context.recorder.doubt(
             _OF_THE_JOB,

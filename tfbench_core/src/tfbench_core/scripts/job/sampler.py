@@ -14,6 +14,7 @@ from tfbench_core.scripts import script_run
 from tfbench_core.scripts.job import loops, projection, report
 from tfbench_core.scripts.job.instrumentation import probes
 from tfbench_core.scripts.job.job_clock import JobClock
+from tfbench_core.scripts.job.later_work import LaterWork
 from tfbench_core.scripts.job.loops import Loop, Site
 from tfbench_core.scripts.job.timer import StepTimer
 from tfbench_core.scripts.session import Session
@@ -64,7 +65,7 @@ class Sampler:
         self._lengths: dict[Site, list[float]] = {}
         self._cuts = 0
         Loop.clock = staticmethod(self._ledger.now)
-        probes.later_phases = self.clock.later_phases
+        probes.later_work = self._later_work = LaterWork(self.clock)
         probes.training_is_over = self._no_more_in_this_function
 
     @property
@@ -180,7 +181,7 @@ class Sampler:
         probes.periodic, self.session.is_tracing_paused = None, True
         with self.session.ending_on_error():
             self.clock.stop()
-            report.finish(self.session, self.clock, self.outline)
+            report.finish(self.session, self.clock, self._later_work, self.outline)
 
     def _no_more_in_this_function(self) -> None:
         is_in_a_loop = self._progress or any(loop.site.trains for loop in loops.running)

@@ -17,7 +17,9 @@ _STOPS_FROM: dict[type, int] = {ast.GtE: 0, ast.Eq: 0, ast.Gt: 1}
 _CHANGES_FROM: dict[type, int] = _GOES_ON_BELOW | _STOPS_FROM
 _COUNTER = re.compile(r"epoch|step|iter|^e$|^i$")
 _CHANGES_THE_MODEL = re.compile(r"^(trainable|compile)$|freeze")
-_RUNS_THE_MODEL = re.compile(r"^(eval|valid|predict)|^(test|val)(_|$)")
+_IS_HEAVY = re.compile(r"^(eval|valid|predict|save|sleep)|^(test|val)(_|$)")
+_ENDS = re.compile(r"stop|exit|quit|kill")
+_CLOCKS = "time", "monotonic", "perf_counter"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,16 @@ class Bound:
     more: int
     index: int
     is_first: bool
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A test changes its outcome when `sides[0]` reaches `sides[1] + more`."""
+
+    sides: list[ast.expr]
+    more: int
+    is_once: bool
+    may_force: bool
 
 
 def is_plain_call(function: ast.expr) -> bool:
@@ -124,12 +136,8 @@ def schedule(branch: ast.If) -> list[ast.expr] | None:
     return None
 
 
-def phase(branch: ast.If, training: TrainingCalls) -> tuple[list[ast.expr], int] | None:
-    """Find a test such as `epoch >= 50` that changes the model, or how it trains or validates.
-
-    Return its sides, and how far past the limit its outcome changes. A change of the learning rate
-    is no such phase, and neither is work that is done once.
-    """
+def threshold(branch: ast.If, training: TrainingCalls) -> Threshold | None:
+    """Find a test such as `epoch >= 50` whose branch does work, or changes the training."""
     sides = _sides(branch.test, *_CHANGES_FROM)
     if not (sides and any(_COUNTER.search(name_of(each)) for each in ast.walk(sides[0]))):
         return None
@@ -138,10 +146,35 @@ def phase(branch: ast.If, training: TrainingCalls) -> tuple[list[ast.expr], int]
     nodes = [node for line in lines for node in running_nodes(line)]
     called = [name_of(node.func) for node in nodes if isinstance(node, ast.Call)]
     stored = [name_of(node) for node in nodes if isinstance(getattr(node, "ctx", 0), ast.Store)]
-    works = any(map(training.count, lines)) or any(map(_RUNS_THE_MODEL.search, called))
-    recurs = works and operator is not ast.Eq and not exits(branch)
     changes = any(map(_CHANGES_THE_MODEL.search, called + stored))
-    return (sides, _CHANGES_FROM[operator]) if recurs or changes else None
+    is_heavy = any(map(training.count, lines)) or any(map(_IS_HEAVY.search, called))
+    may_force = operator in _STOPS_FROM and not changes and _may_run_early(branch, training)
+    recurs = is_heavy and operator is not ast.Eq and not exits(branch)
+    if not (changes or recurs or may_force):
+        return None
+    return Threshold(sides, _CHANGES_FROM[operator], operator is ast.Eq, may_force)
+
+
+def period_by_the_clock(branch: ast.If, training: TrainingCalls) -> ast.expr | None:
+    """Find `if time.time() - last > period:`, whose branch sets `last` again."""
+    match branch.test:
+        case ast.Compare(
+            ast.BinOp(ast.Call(clock, []), ast.Sub(), last), [ast.Gt() | ast.GtE()], [period]
+        ) if name_of(clock) in _CLOCKS and is_simple(period) and _may_run_early(branch, training):
+            targets = (t for line in branch.body for t in getattr(line, "targets", ()))
+            return period if any(_is_same(target, last) for target in targets) else None
+    return None
+
+
+def _may_run_early(branch: ast.If, training: TrainingCalls) -> bool:
+    """Whether a branch only adds work, which can be timed by itself, and never ends a loop."""
+    nodes = [node for line in branch.body for node in running_nodes(line)]
+    calls = [node.func for node in nodes if isinstance(node, ast.Call)]
+    works = any(name_of(each) == "sleep" or not is_plain_call(each) for each in calls)
+    leaves = ast.Break | ast.Continue | ast.Return | ast.Raise
+    ends = any(isinstance(node, leaves) or _ENDS.search(name_of(node)) for node in nodes)
+    is_nested = any(isinstance(node, ast.If) for node in nodes)
+    return works and not (ends or is_nested or branch.orelse or training.count(branch))
 
 
 def _is_same(one: ast.expr, other: ast.expr) -> bool:

@@ -53,6 +53,10 @@ class Turns:
         """Gives the loop's number and its progress, where the steps alone do not show those."""
 
     @property
+    def has_other_sides(self) -> bool:
+        return self._socket is not None
+
+    @property
     def is_over(self) -> bool:
         """Whether a loop that is being timed has used up its turn."""
         is_taking_turns = self._loop is not None and not self._one_long_turn
