@@ -2,8 +2,8 @@
 
 Each script gets enough epochs to run for over a minute, and runs once under `tfbench run` and once
 under plain Python. For its own clock it gets three lines that print the time, and nothing is
-patched. Its own rate leaves out the first step's tracing, as tfbench measured that. Where the rates
-differ by over 5%, the script runs a second time, to show how far it differs from itself.
+patched. Its own rate leaves out the first step's tracing, as tfbench measured that. With `--twice`
+the script runs a second time, to show how far it differs from itself.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def own_clock(script: Path) -> tuple[float, float]:
     return ended - began, ended - trains
 
 
-def measure(original: Path, examples: int) -> tuple[float, float, bool]:
+def measure(original: Path, examples: int, twice: bool) -> tuple[float, float, bool]:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         script = Path(original.name)
         script.write_text(original.read_text())
@@ -71,13 +71,14 @@ def measure(original: Path, examples: int) -> tuple[float, float, bool]:
         metrics = result["metrics"]
         job, rate = metrics["job_time"], metrics["exp_per_second"]["value"]
         tracing, (whole, training) = metrics["first_step_time"]["value"], own_clock(script)
-        own_rate, again = examples * epochs / (training - tracing), ""
-        if abs(rate / own_rate - 1) > 0.05:
-            again = f" (its own second run {(training - tracing) / (own_clock(script)[1] - tracing):.3f})"
+        own_rate, scatter = examples * epochs / (training - tracing), ""
+        if twice:
+            again = own_clock(script)[1]
+            scatter = f" (its own second run {(training - tracing) / (again - tracing):.3f})"
     stalls = result["trials"][0]["job"]["iterator_stalls"]
     print(
         f"{original.name}: job_time {job['value']:.0f} s ({job['low']:.0f} to {job['high']:.0f}) "
-        f"against {whole:.0f} s, {job['value'] / whole:.3f}; rate {rate / own_rate:.3f}{again}; "
+        f"against {whole:.0f} s, {job['value'] / whole:.3f}; rate {rate / own_rate:.3f}{scatter}; "
         f"took {metrics['wall_time']['value']:.0f} s; {stalls or 0:.0f} s of stalls",
         flush=True,
     )
@@ -87,9 +88,10 @@ def measure(original: Path, examples: int) -> tuple[float, float, bool]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[path.name for path in JOBS])
-    names = parser.parse_args().names
+    parser.add_argument("--twice", action="store_true")
+    given = parser.parse_args()
     times, rates, covered = zip(
-        *(measure(path, examples) for path, examples in JOBS.items() if path.name in names),
+        *(measure(path, n, given.twice) for path, n in JOBS.items() if path.name in given.names),
         strict=True,
     )
     within = [sum(abs(ratio - 1) <= limit for ratio in times) for limit in (0.1, 0.2)]

@@ -27,7 +27,7 @@ from tfbench_core.settings.table import ENDS, assign
 from tfbench_core.settings.workloads import workload_of
 
 # A script's default length is in seconds, since its step could take a millisecond or a minute.
-_SCRIPT_PACE = Pace(seconds=4.0, most=30.0, patience=25.0)
+_SCRIPT_PACE = Pace(seconds=4.0, most=30.0, patience=35.0)
 
 
 @dataclass(frozen=True, kw_only=True)

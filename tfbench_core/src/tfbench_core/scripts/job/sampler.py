@@ -23,7 +23,7 @@ from tfbench_core.worker import forked
 _LEAST_EPOCH_STEPS = 8  # A shorter inner loop may be part of a step, such as a GAN critic's turns.
 _SHORTEST_CUT_SECONDS, _SHORTEST_CUT_STEPS = 0.1, 3
 _LONG_EPOCH_END = 20.0  # So long a first sample is not mostly tracing, and one will do.
-_LEAST_PATIENT_EPOCHS = 6
+_LEAST_PATIENT_EPOCHS = 20  # A stall in one epoch of five still adds a tenth to the job.
 _WANTED_ERROR = 0.015
 _MOST_MODELS = loops.MOST_SETTINGS
 _CHANGING = 1.3
