@@ -72,3 +72,11 @@ def test_a_slow_callback_and_a_leak_come_before_other_advice(sim):
     sim.metrics = {"callback.Keep.step_time": 0.008, "memory_growth_per_step": 2**22}
     callback, leak, *_ = (tip["text"] for tip in sim.json("diagnose", "sim:plain")["advice"])
     assert "callback Keep takes 8 ms" in callback and "each step keeps 4 MiB" in leak
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_only_tensorflow_is_advised_to_do_without_xla(sim, backend):
+    sim.step = costs(1, 50)
+    found = sim.json("diagnose", "sim:plain", "--set=xla=true", f"--set=backend={backend}")
+    advised = [tip["set"] for tip in found["advice"]]
+    assert ({"xla": False} in advised) == (backend == "tensorflow")

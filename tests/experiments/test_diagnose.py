@@ -130,3 +130,20 @@ def test_shares_come_with_intervals_and_a_close_call_gets_more_rounds(sim):
     sim.step = costs(0, 1, dispatch=1.02)
     found = sim.json("diagnose", "sim:plain")
     assert sim.sets == 2 + 6 and "close call" in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize(
+    ("part", "seconds", "answer", "available"),
+    [
+        ("validation", 90, "validation", 10),
+        ("other", 30, "other", 4),
+        ("validation", 5, "input", 2.5),
+    ],
+)
+def test_a_script_is_diagnosed_as_a_whole_job(sim, part, seconds, answer, available):
+    sim.step, sim.other_parts = costs(9, 0.9), lambda s: {"setup": 500, part: seconds}
+    found = sim.json("diagnose", "sim:plain")
+    assert (found["bottleneck"], found["available"]) == (answer, pytest.approx(available, rel=0.05))
+    tips = [part in tip["text"] for tip in found["advice"]]
+    assert tips.index(True) == (0 if answer == part else len(tips) - 1)
+    assert f"The bottleneck is {answer}" in sim("diagnose", "sim:plain").stdout

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfbench_core.analysis import profiles
 from tfbench_core.analysis.bottleneck import MINOR, Finding, StepTimes
+from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.profile import FUSED, OTHER, Profile, Retracing, StageTime
 from tfbench_core.results.display import number, quantity
 from tfbench_core.results.text import faster
@@ -49,6 +50,9 @@ class Evidence:
     may_be_a_cache: bool
     callbacks: Mapping[str, float]
     """Seconds per step, by name."""
+    job_shares: Mapping[str, float]
+    callbacks_of_epochs: Mapping[str, float]
+    """Seconds per epoch, by name."""
 
 
 def suggest(finding: Finding, seen: Evidence) -> list[Advice]:
@@ -63,7 +67,29 @@ def suggest(finding: Finding, seen: Evidence) -> list[Advice]:
     for name, tips in parts.items():  # worth a line even when they are not the bottleneck
         if finding.shares.get(name, 0) > (MINOR if name == "compile" else 2 * MINOR):
             found += islice(tips, 1)
-    return [*_for_callbacks(seen), *_for_memory(seen), *found]
+    in_steps = [*_for_callbacks(seen), *_for_memory(seen), *found]
+    most_of_a_step = seen.job_shares.get("steps", 1) * max(finding.shares.values())
+    beside = sorted(_beside_the_steps(seen), key=lambda each: -each[0])
+    first = [tip for share, tip in beside if share > most_of_a_step]
+    return [*first, *in_steps, *(tip for _, tip in beside[len(first) :])]
+
+
+def _beside_the_steps(seen: Evidence) -> Iterator[tuple[float, Advice]]:
+    """Yield advice on the job's other large parts, each with its share."""
+    fixes = {
+        "validation": "Give it larger batches, validate less often, or use fewer examples.",
+        "other": "That is the loop's own code beside its steps, such as saving or logging.",
+    }
+    ends = seen.callbacks_of_epochs
+    if ends and not any(_for_callbacks(seen)):
+        name = max(ends, key=ends.__getitem__)
+        fixes["callbacks"] = (
+            f"{name} takes {quantity(ends[name], 's')} of each epoch. Make it cheaper, or let it "
+            "act less often."
+        )
+    for part, fix in fixes.items():
+        if (share := seen.job_shares.get(part, 0)) > 2 * MINOR:
+            yield share, Advice(f"The job spends {share:.0%} of its time on {PARTS[part]}. {fix}")
 
 
 def _for_callbacks(seen: Evidence) -> Iterator[Advice]:
@@ -102,8 +128,13 @@ def _for_compile(seen: Evidence) -> Iterator[Advice]:
             "input_signature with None for each size that varies."
         )
     yield Advice(f"{built} {found.times:,} times in {found.steps:,} steps. {cause}{fix}")
-    if found.by_xla:
+    if found.by_xla and _has_graphs_without_xla(seen.settings):
         yield Advice("Without XLA, one graph serves every shape.", {"xla": False})
+
+
+def _has_graphs_without_xla(s: Settings) -> bool:
+    """On the other back ends, a step without XLA runs op by op, which is slower still."""
+    return bool(s["backend"] == "tensorflow")
 
 
 def _for_overhead(times: StepTimes, s: Settings, fusing: Settings) -> Iterator[Advice]:
@@ -134,7 +165,7 @@ def _for_compute(seen: Evidence) -> Iterator[Advice]:
     if not s["xla"]:
         traced = {"eager": False} if s["eager"] else {}
         yield Advice("Try XLA, which fuses ops. It can also be slower.", {**traced, "xla": True})
-    elif on_cpu:
+    elif on_cpu and _has_graphs_without_xla(s):
         yield Advice("On a CPU, XLA is often slower than the usual kernels.", {"xla": False})
     if utilisation is not None and utilisation < _LOW_UTILISATION:
         yield _larger_batch(s, "The device is far below its peak, and larger ops may fill it.")

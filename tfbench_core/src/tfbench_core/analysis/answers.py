@@ -36,6 +36,7 @@ class Diagnosis:
     ceiling: dict[str, float]
     shares: dict[str, float]
     share_intervals: dict[str, list[float]]
+    job_shares: dict[str, float] = field(default_factory=dict)
     method: Method
     evidence: dict[str, dict[str, float] | None]
     advice: list[dict[str, Any]]

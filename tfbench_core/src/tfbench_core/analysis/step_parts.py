@@ -18,7 +18,6 @@ LEAST_ROUNDS = 2
 MANY_STEPS = "many_steps_per_call"
 _CLEAR_GAIN = 1.25  # The first run took no turns, so a smaller gain could be noise.
 _LEAST_SHARE = 0.01
-_CALLBACK = re.compile(r"callback\.(.+)\.step_time")
 
 
 def times_of(runs: Mapping[str, Result], profile: Profile) -> StepTimes:
@@ -86,7 +85,7 @@ def pool_gain(seen: Result, real: Result) -> float | None:
     return gain if gain > _CLEAR_GAIN and before - after > step_rate.MANY_FAULTS else None
 
 
-def callbacks(real: Result) -> dict[str, float]:
-    """Seconds per step, by name."""
-    found = filter(None, map(_CALLBACK.fullmatch, real.metrics))
+def callbacks(real: Result, per: str) -> dict[str, float]:
+    """Seconds per "step" or "epoch", by name."""
+    found = filter(None, (re.fullmatch(rf"callback\.(.+)\.{per}_time", m) for m in real.metrics))
     return {name[1]: real.value(name[0]) or 0 for name in found}

@@ -5,7 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfbench_core.analysis import advice, bottleneck, profiles, step_parts, step_rate
+from tfbench_core.analysis import (
+    advice,
+    bottleneck,
+    job_bottleneck,
+    profiles,
+    step_parts,
+    step_rate,
+)
 from tfbench_core.analysis.answers import RUNS, UNKNOWN, Diagnosis
 from tfbench_core.analysis.verdicts import Method
 from tfbench_core.contract.errors import BenchmarkError, OutOfTime
@@ -87,6 +94,7 @@ def _answer(variants: Variants, job: Job, timed: _Timed, fusing: Changes) -> Dia
         ceiling={},
         shares={},
         share_intervals={},
+        job_shares=job_bottleneck.shares(seen),
         method=timed.method,
         evidence=dict.fromkeys(RUNS) | {"real": _evidence(seen)},
         advice=[],
@@ -114,7 +122,8 @@ def _with_parts(
     parts = profiles.of(seen)
     real, step = runs["real"], require_steps(runs["real"], _TITLES["real"])
     times, rounds = step_parts.times_of(runs, parts), step_parts.each_round(runs, parts)
-    finding, flops = bottleneck.find(times), seen.extras.get(FLOPS)
+    of_steps, flops = bottleneck.find(times), seen.extras.get(FLOPS)
+    finding = job_bottleneck.find(of_steps, found.job_shares)
     known = advice.Evidence(
         times=times,
         settings=real.settings,
@@ -127,7 +136,9 @@ def _with_parts(
         page_faults=seen.value("page_faults_per_step") or 0,
         leak=found.memory_growth_per_step,
         may_be_a_cache=seen.extras.get(LEAK) != "leak",
-        callbacks=step_parts.callbacks(real),
+        callbacks=step_parts.callbacks(real, "step"),
+        job_shares=found.job_shares,
+        callbacks_of_epochs=step_parts.callbacks(seen, "epoch"),
     )
     variants.note(fairness.short_trials(runs.values()))
     variants.note(step_parts.doubts(real, times, rounds))
@@ -147,7 +158,7 @@ def _with_parts(
         evidence={name: _evidence(result) if result else None for name, result in evidence.items()},
         advice=[
             {"text": tip.text, "set": tip.set, "flags": variants.as_flags(tip.set)}
-            for tip in advice.suggest(finding, known)
+            for tip in advice.suggest(of_steps, known)
             if variants.allows(tip.set)
         ],
         retracing=known.retracing,

@@ -9,6 +9,7 @@ from tfbench_core.analysis import answers, profiles
 from tfbench_core.analysis.ranking import RankedCell
 from tfbench_core.analysis.runtime_ranking import RuntimeRow
 from tfbench_core.analysis.verdicts import POOLED
+from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.profile import LayerTime, StageTime
 from tfbench_core.reports.blocks import Bar, Block, Code, Fact, Heading, Row, Table, Text, Verdict
 from tfbench_core.results.display import optional, quantity
@@ -42,6 +43,8 @@ def describe(answer: answers.Answer) -> list[Block]:
 def _diagnosis(found: answers.Diagnosis) -> Iterator[Block]:
     if found.bottleneck == answers.UNKNOWN:
         yield Verdict("The bottleneck is not known yet.", "doubt")
+    elif share := found.job_shares.get(found.bottleneck):
+        yield Verdict(f"The bottleneck is {PARTS[found.bottleneck]}, at {share:.0%} of the job.")
     else:
         share = found.shares[found.bottleneck]
         yield Verdict(f"The bottleneck is {found.bottleneck}, at {share:.0%} of each step.")
