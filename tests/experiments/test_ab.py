@@ -66,7 +66,8 @@ def test_another_metric_is_judged(ab):
 
 def test_a_spent_budget_is_inconclusive(ab):
     (row,) = rows(ab("fake:a", "--budget=0.001", "--json", code=4))
-    assert (row["new_trials"], row["low"]) == (1, None)
+    assert (row["new_trials"], row["low"]) == (0, None)
+    assert "during the first pair" in row["message"]
 
 
 def test_a_failure_ends_one_scenario_and_keeps_its_trials(ab, fake):

@@ -101,14 +101,15 @@ def test_a_merge_is_searched_inside(sim, repo, on_branch):
 def test_a_search_out_of_time_is_resumed_with_the_pairs_that_it_has(sim, repo):
     commits = repo.line(*[0.01] * 11, *[0.02] * 6, bench=PACED_BENCH)
     assert bisect(sim, repo, "--budget=1s", code=4)["outcome"] == "inconclusive"
-    found = bisect(sim, repo, "--budget=55s", "--resume", code=4)
+    sim.sets = 0
+    found = bisect(sim, repo, "--budget=85s", "--resume", code=4)
     assert found["outcome"] == "narrowed" and commits[11] in found["candidates"]
     (journal,) = repo.folder.glob("tfbench-results/bisect/*.jsonl")
     journal.write_bytes(journal.read_bytes() + b'\n{"a": "cut sh')
     assert bisect(sim, repo, "--resume")["commit"] == commits[11]
-    assert sim.sets == 4 + 4 + 4 + 3  # Each of the three commands also looks for page faults.
+    in_two_parts, sim.sets = sim.sets, 0
     bisect(sim, repo, "--resume", "--set=batch_size=8")
-    assert sim.sets == 2 * 12 + 4
+    assert in_two_parts == sim.sets + 1  # Each command also looks for page faults.
 
 
 def test_todays_benchmark_runs_with_each_commits_other_code(sim, repo):

@@ -125,7 +125,8 @@ def test_neither_the_server_nor_a_fork_outlives_tfbench(bare, number):
     running = bare.start("ab", "bench.py", env={"NAP": "100"})
     wait_for(lambda: daemons(bare))
     family = psutil.Process(running.pid).children(recursive=True)
-    assert sum("--serve" in " ".join(each.cmdline()) for each in family) >= 3
+    commands = (each.as_dict(["cmdline"])["cmdline"] or [] for each in family)  # None if a zombie
+    assert sum("--serve" in " ".join(each) for each in commands) >= 3
     running.send_signal(number)
     running.communicate(timeout=60)
     assert all_gone([*daemons(bare), *(each.pid for each in family)])

@@ -287,8 +287,9 @@ def _judge(
 
 
 def _pairs_needed(samples: _Samples, ratio: float, threshold: float) -> int | None:
-    noise = scatter.noise(*samples.results, samples.row.metric) if samples.in_pairs else None
-    done = samples.row.new_trials
+    if not samples.in_pairs:
+        return None
+    noise, done = scatter.noise(*samples.results, samples.row.metric), samples.row.new_trials
     if done == 1:
         return (
             None
