@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 import tempfile
 from functools import partial
@@ -28,9 +29,8 @@ def throughput(model: str, pairs: int) -> None:
 def in_one_process(_: int) -> None:
     settings = sets({"batch_size": BATCH["mlp"], "allocator": "pool", "xla": False})
     (result,) = tfbench("run", HERE / "models" / "alternating.py", *settings)
-    report(
-        "mlp, reported rate / bare loop, in one process", ">= 0.99", *result["extras"]["seconds"]
-    )
+    times = json.loads(result["extras"]["seconds"])
+    report("mlp, reported rate / bare loop, in one process", ">= 0.99", *times)
 
 
 def tuned(model: str, held: dict[str, object], steps: int, pairs: int) -> None:

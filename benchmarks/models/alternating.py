@@ -5,6 +5,7 @@ Neither then has luck of its own, so a difference of half a percent shows within
 
 from __future__ import annotations
 
+import json
 import random
 import time
 from typing import Any
@@ -37,5 +38,6 @@ def run_workload(context: Any) -> bool:
         for side in random.sample(list(seconds), 2):
             seconds[side].append(side())
     parts = [slice(1 + part * ROUNDS, 1 + (part + 1) * ROUNDS) for part in range(PARTS)]
-    context.extra("seconds", [[sum(each[part]) for part in parts] for each in seconds.values()])
+    sums = [[sum(each[part]) for part in parts] for each in seconds.values()]
+    context.extra("seconds", json.dumps(sums))
     return True
