@@ -38,7 +38,7 @@ def tuned(model: str, held: dict[str, object], steps: int, pairs: int) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".py", dir=PEERS.parent) as plain:
         plain.write(f"from peers import {model} as build_model\n")  # without the peers' loops
         plain.flush()
-        found = tfbench("tune", plain.name, *settings)
+        found = tfbench("tune", plain.name, "--search-workload", *settings)
     for each in found["tried"]:
         print(" ", each)
     print(f"{model}, tune confirms {found['flags']}: {found['ratio']:.2f}", *found["notes"])

@@ -30,7 +30,7 @@ def conv_net(s):
 )
 def test_the_gain_is_found_and_confirmed_within_the_budget(sim, step, best, ratio, budget):
     sim.step = step
-    found = sim.json("tune", "sim:plain", "--budget", budget)
+    found = sim.json("tune", "sim:plain", "--budget", budget, "--search-workload")
     assert found["best"] == {"set": best, "env": {}}
     assert 1 < found["low"] < found["ratio"] < found["high"]
     assert found["ratio"] == pytest.approx(ratio, rel=0.02)
@@ -40,6 +40,12 @@ def test_the_gain_is_found_and_confirmed_within_the_budget(sim, step, best, rati
     assert confirming[:4] == [False, True, True, False]
     assert {(s["batch_size"], s["precision"]) for s in sim.ran} == {(32, "fp32")}
     assert found["confirmation"]["method"] == "turns"
+
+
+def test_metrics_and_callbacks_are_kept_unless_the_workload_is_searched(sim):
+    sim.step = small_model
+    assert sim.json("tune", "sim:plain")["best"]["set"] == {"steps_per_call": 100}
+    assert {s["workload"] for s in sim.ran} == {"fit"}
 
 
 def test_every_switch_is_tried_and_gains_add_up(sim):
@@ -95,7 +101,7 @@ def test_a_lucky_trial_is_not_recommended(sim):
 
 def test_no_gain_keeps_the_settings(sim):
     sim.step = lambda s: 0.01
-    assert "Keep the settings as they are" in sim("tune", "sim:plain").stdout
+    assert "Keep it as it is" in sim("tune", "sim:plain").stdout
 
 
 def test_what_the_user_set_stays(sim):

@@ -226,20 +226,24 @@ def tune(
     selector: PathLike | Scenario,
     *,
     budget: float = tuning.BUDGET,
+    patch: PathLike | None = None,
     search_batch_size: bool = False,
     search_precision: bool = False,
     search_backend: bool = False,
+    search_workload: bool = False,
     **shared: Unpack[RunKeywords],
 ) -> Data:
-    """Find faster settings, as `tfbench tune --json` does."""
+    """Find a faster patch or faster settings, as `tfbench tune --json` does."""
     _check(budget=budget)
     with _experiment(selector, _options(shared)) as setup:
         found = tuning.tune(
             setup,
             budget=budget,
+            patch=None if patch is None else Path(patch),
             search_batch_size=search_batch_size,
             search_precision=search_precision,
             search_backend=search_backend,
+            search_workload=search_workload,
         )
     return _data(found)
 

@@ -51,6 +51,15 @@ class Diagnosis:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class CodeChange:
+    """One of a patch's changes. `ratio` is its gain over those before it, from the search."""
+
+    title: str
+    where: str
+    ratio: float
+
+
 @dataclass(kw_only=True)
 class Tuning:
     """What `tune --json` prints. With no confirmed gain, `best` is empty and the ratio is 1."""
@@ -62,6 +71,12 @@ class Tuning:
     high: float = 1.0
     flags: str = ""
     code: list[str] = field(default_factory=list)
+    patch: str | None = None
+    """No stored answer has this, since it quotes the user's code."""
+    changes: list[CodeChange] = field(default_factory=list)
+    job_time: dict[str, float] | None = None
+    same_results: bool | None = None
+    advice: list[str] = field(default_factory=list)
     confirmation: Comparison | None = None
     largest_batch_size: int | None = None
     tried: list[dict[str, Any]] = field(default_factory=list)

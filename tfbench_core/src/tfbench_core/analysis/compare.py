@@ -12,6 +12,7 @@ from tfbench_core.analysis import (
     evidence,
     job_parts,
     pooling,
+    same_results,
     scatter,
     sequential,
     side_effects,
@@ -122,7 +123,8 @@ def compare_pairs(
         return found
     if (found.row.base_trials, found.row.new_trials) != (len(base.trials), len(new.trials)):
         return replace(found.row, verdict="missing").noting(f"Not every trial measured {metric}.")
-    found = replace(found, in_pairs=True, expected=expected)
+    row = replace(found.row, same_results=same_results.of_sides(base, new))
+    found = replace(found, row=row, in_pairs=True, expected=expected)
     estimate = (
         statistics.paired(*found.oriented, 1 - alpha, expected) if found.has_interval else None
     )

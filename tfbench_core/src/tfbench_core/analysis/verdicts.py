@@ -105,6 +105,8 @@ class Comparison:
     """With `ab --explain`, largest change first."""
     parts: list[Part] | None = None
     """For a script."""
+    same_results: bool | None = None
+    """Whether the sides of `ab` computed the same first losses. None if that cannot be told."""
 
     @property
     def other_work(self) -> dict[str, list[Any]]:

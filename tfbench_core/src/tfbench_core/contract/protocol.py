@@ -82,6 +82,10 @@ class Flags:
     """Whether `auto` means `fit` for a ModelSpec too, to match the other back ends compared."""
     names_files: bool = False
     """Whether to send `events.Used`."""
+    seeds: bool = False
+    """Whether to keep the first losses, and to seed a script's random numbers for that."""
+    checks: bool = False
+    """Whether this is a script's check run, which is not timed. See `contract.check`."""
     given_variables: list[str] = field(default_factory=list)
     """The names from `--env`, whose values may be secret."""
 

@@ -13,6 +13,8 @@ from tfbench_core.contract.job import Projection
 
 SCHEMA = 1
 HEADLINE = "exp_per_second"
+FIRST_STEPS, LEAST_LOSSES = 8, 3
+"""The losses of so many steps are compared, and it takes the latter number to call them equal."""
 
 Status = Literal[
     "ok", "gate_failed", "diverged", "skipped", "oom", "crashed", "timeout", "error", "interrupted"
@@ -53,6 +55,8 @@ class Trial:
     phases: dict[str, float] = field(default_factory=dict)
     evaluations: list[dict[str, float | None]] = field(default_factory=list)
     job: Projection | None = None
+    first_losses: list[tuple[int, float]] = field(default_factory=list)
+    """In `ab`: the number of a batch, and the mean loss up to it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +91,9 @@ class Result:
         return found.value if found else None
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as it is stored. Only a script's trials have a `job`."""
+        """The result as it is stored, without the fields that only some trials have."""
         stored = asdict(self)
-        for trial in (each for each in stored["trials"] if each["job"] is None):
-            del trial["job"]
+        for trial in stored["trials"]:
+            for key in (key for key in ("job", "first_losses") if not trial[key]):
+                del trial[key]
         return stored

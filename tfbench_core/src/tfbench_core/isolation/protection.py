@@ -73,7 +73,7 @@ class Protection:
         with ExitStack() as stack:
             allowed = real(self.allow_write)
             writable = outermost([*allowed, *real(layout.writable)])
-            for path in writable if self.way != "none" or checkout else ():
+            for path in writable if self.way != "none" or checkout or layout.copied else ():
                 _create(path, stack, is_file=path in allowed and path.endswith(_FILE_ENDINGS))
             layout = replace(
                 layout,
@@ -85,7 +85,7 @@ class Protection:
             )
             if checkout:
                 layout = _with_checkout(layout, checkout, kept=[cwd, *named, *writable])
-            kind = _VIEWS.get(self.way, MirrorView if checkout else View)
+            kind = _VIEWS.get(self.way, MirrorView if layout.copied or checkout else View)
             yield stack.enter_context(kind(layout, checkout, self.limit))
 
 

@@ -191,7 +191,7 @@ class OverlayView(_Private):
 
 
 class MirrorView(_Private):
-    """A mirror that nothing confines the process to, for a checkout under `--isolation none`."""
+    """A mirror that does not confine the process, to show other code under `--isolation none`."""
 
     def __init__(self, layout: Layout, checkout: Checkout | None, limit: int) -> None:
         super().__init__(layout, checkout, limit)

@@ -123,6 +123,10 @@ class RunOptions:
     """Whether this only plans, so that the choice of device cannot be left to a worker."""
     names_files: bool = False
     """Whether workers say which files they imported and read."""
+    seeds: bool = False
+    """Whether trials keep their first losses, for which scripts are seeded."""
+    edited: Mapping[str, str] = field(default_factory=dict)
+    """Files of the user's that the code is to see in another version, each with that file."""
 
     def invocation(self, given: Invocation | None = None) -> Invocation:
         """Return how to list the user's code, which must match how it will be run."""

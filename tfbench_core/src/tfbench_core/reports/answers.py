@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfbench_core.analysis import answers, profiles
 from tfbench_core.analysis.ranking import RankedCell
 from tfbench_core.analysis.runtime_ranking import RuntimeRow
-from tfbench_core.analysis.verdicts import POOLED
+from tfbench_core.analysis.verdicts import POOLED, Comparison
 from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.profile import LayerTime, StageTime
 from tfbench_core.reports.blocks import Bar, Block, Code, Fact, Heading, Row, Table, Text, Verdict
-from tfbench_core.results.display import optional, quantity
+from tfbench_core.results.display import duration, optional, quantity
 from tfbench_core.results.text import change, change_range, count, one_line, short
 from tfbench_core.settings.spelling import describe_changes, spell
 
@@ -138,7 +139,9 @@ def op_table(ops: Sequence[Mapping[str, Any]]) -> Table:
 
 
 def _tuning(found: answers.Tuning) -> Iterator[Block]:
-    if found.flags and found.confirmation:
+    if found.changes and found.confirmation:
+        yield from _patch(found, found.confirmation)
+    elif found.flags and found.confirmation:
         gain = found.confirmation.sentence(spell(found.best["set"]), "your settings")
         yield Verdict(gain, "good")
         pairs = count(found.confirmation.new_trials, "new pair")
@@ -148,10 +151,13 @@ def _tuning(found: answers.Tuning) -> Iterator[Block]:
     elif all(each["outcome"] == "start" for each in found.tried):
         yield Verdict("No change was tried, so there is nothing to recommend.", "doubt")
     else:
-        yield Verdict("No change was confirmed to be faster. Keep the settings as they are.")
+        yield Verdict("No change was confirmed to be faster. Keep it as it is.")
+    if found.advice:
+        yield Heading("To check by hand")
+        yield from map(Text, found.advice)
     rows: list[Row] = [
         {
-            "tried": spell(each["set"]) or "your settings",
+            "tried": each.get("change") or spell(each["set"]) or "your settings",
             "outcome": Text(each["outcome"], _TUNE_TONES.get(each["outcome"], "doubt")),
             "examples/s": optional(each["exp_per_second"]),
             "vs best so far": change(each["ratio"]),
@@ -159,6 +165,30 @@ def _tuning(found: answers.Tuning) -> Iterator[Block]:
         for each in found.tried
     ]
     yield Table(rows, left=["tried", "outcome"])
+
+
+def _patch(found: answers.Tuning, confirmation: Comparison) -> Iterator[Block]:
+    yield Verdict(confirmation.sentence("the patched script", "yours"), "good")
+    if found.job_time:
+        before, after = (duration(found.job_time[when]) for when in ("before", "after"))
+        yield Fact("The job's time", f"{before} before, {after} after")
+    yield Text(
+        f"This was confirmed in {count(confirmation.new_trials, 'new pair')} of trials. From the "
+        "same seeds, both give the same first batches and losses."
+    )
+    most = max(math.log(each.ratio) for each in found.changes)
+    rows: list[Row] = [
+        {
+            "change": each.title,
+            "where": each.where,
+            "gain": change(each.ratio),
+            "": Bar(math.log(each.ratio) / most),
+        }
+        for each in found.changes
+    ]
+    yield Table(rows, left=["change", "where"])
+    if found.patch:
+        yield from (Heading("The patch, which --patch FILE saves"), Code(found.patch.rstrip()))
 
 
 def _sweep(cells: Sequence[RankedCell]) -> Iterator[Block]:

@@ -28,6 +28,9 @@ def describe(compared: Sequence[Compared], threshold: float) -> list[Block]:
         blocks += [Fact(fact.label + scenario, fact.value) for fact in changes(each, but=common)]
         if row.scaled:
             blocks.append(Fact(f"Scaled down{scenario}", describe_changes(row.scaled), "scaled"))
+        if row.same_results is not None:
+            losses = "the same on both sides" if row.same_results else "not the same"
+            blocks.append(Fact(f"First losses{scenario}", losses))
         if row.message:
             blocks.append(Text(f"{row.id}: {row.message}" if several else row.message))
         blocks += [*_parts(each), *_causes(each)]

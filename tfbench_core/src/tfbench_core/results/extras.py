@@ -24,6 +24,9 @@ TIMED = "timed_in_the_script"
 FIXED = "fixed_by_the_script"
 """The settings that this script's code fixes, in addition to those that every script fixes."""
 
+CHECK = "check_run"
+"""A `Check` from `contract.check`, as a check run sends it. No result stores one."""
+
 DOUBTS = "doubted_metrics"
 """`{metric: reason}` for metrics that were measured but are unreliable. They pass no gate."""
 ASSUMED_COUNT = "count_of_examples_assumed"

@@ -105,6 +105,7 @@ def request_for(
             resume=options.resume,
             keras_loops=options.keras_loops,
             names_files=options.names_files,
+            seeds=options.seeds,
             given_variables=list(options.env),
         ),
         folder=str(folder),

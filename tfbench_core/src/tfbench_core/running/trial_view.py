@@ -39,6 +39,7 @@ def opened(launch: Launch, env: Mapping[str, str], events: Path) -> Iterator[Vie
         writable=[*map(str, path_locks.written(plan).values()), *downloads.compiled_kernels(env)],
         own=[os.path.dirname(request.folder), str(events), *filter(None, [request.handover])],
         hidden=hidden,
+        copied=dict(plan.options.edited),
         linked=caches.supply(key) if is_one_process else {},
         offline=launch.without is not None,
         shares_memory=not is_one_process,

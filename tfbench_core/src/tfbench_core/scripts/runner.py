@@ -6,6 +6,7 @@ import builtins
 import getpass
 import shlex
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +17,7 @@ from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.events import EventWriter
 from tfbench_core.contract.protocol import Request
 from tfbench_core.contract.training_calls import TrainingCalls
-from tfbench_core.scripts import import_hooks, notebook
+from tfbench_core.scripts import import_hooks, notebook, seeding
 from tfbench_core.scripts.job import instrumentation
 from tfbench_core.scripts.job.sampler import Sampler
 from tfbench_core.scripts.session import Session
@@ -46,7 +47,9 @@ class Script:
         )
         session = Session(request, events, book.skipped if book else list)
         try:
-            self._prepare(session, Sampler(session))
+            if request.flags.seeds:
+                seeding.seed_everything(request.scenario.seed)
+            self._prepare(session, _checking(session) if request.flags.checks else _timing(session))
             if self._as_module:
                 main.__spec__ = find_spec(self._module)  # which imports its packages first
             if book:
@@ -61,7 +64,7 @@ class Script:
                 backend.require_chosen(session.request)
             session.fail(error)
 
-    def _prepare(self, session: Session, sampler: Sampler) -> None:
+    def _prepare(self, session: Session, install: Callable[[], None]) -> None:
         def before() -> None:
             session.inputs.pause()
             with session.ending_on_error():
@@ -69,9 +72,8 @@ class Script:
             backend.choose(session.request)  # --set beats a line at the top of the script.
 
         def after() -> None:
-            with session.ending_on_error(), sampler.clock.aside():
-                name = BACKENDS[session.request.scenario.backend].scripts
-                import_module(f"tfbench_core.scripts.{name}").install(sampler)
+            with session.ending_on_error():
+                install()
             session.inputs.resume()
 
         def ask(*_: Any, **__: Any) -> NoReturn:
@@ -88,3 +90,19 @@ class Script:
         import_hooks.suppress_plot_windows()
         builtins.input = getpass.getpass = ask
         sys.breakpointhook = ask
+
+
+def _timing(session: Session) -> Callable[[], None]:
+    """Start the job's clock, and return what patches a framework once it has been imported."""
+    sampler = Sampler(session)
+
+    def install() -> None:
+        with sampler.clock.aside():
+            name = BACKENDS[session.request.scenario.backend].scripts
+            import_module(f"tfbench_core.scripts.{name}").install(sampler)
+
+    return install
+
+
+def _checking(session: Session) -> Callable[[], None]:
+    return lambda: import_module("tfbench_core.scripts.check.run").install(session)

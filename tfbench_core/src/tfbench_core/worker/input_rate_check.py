@@ -68,6 +68,9 @@ class InputRateCheck:
             return
         if len(self._spans) < (2 if length.warming or may_go_on else 1):
             return
+        if length.warming and self._recorder.first_losses.is_open:
+            return
+        self._recorder.first_losses.close()  # The probe takes batches and random numbers.
         self.input = found = self._probe(whole_cycle=compared, fills_cache=may_go_on)
         self._probed_early = bool(source and source.shared)
         if not may_go_on:

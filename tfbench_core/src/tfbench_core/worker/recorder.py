@@ -19,6 +19,7 @@ from tfbench_core.results.quoting import in_full, quote
 from tfbench_core.settings.spelling import spell
 from tfbench_core.settings.table import DEFAULTS, having
 from tfbench_core.settings.workloads import OF_A_SCRIPT, Workload, traits
+from tfbench_core.worker.first_losses import FirstLosses
 from tfbench_core.worker.timing.meter import HEARTBEAT_SECONDS
 from tfbench_core.worker.timing.phases import Phases
 from tfbench_core.worker.timing.timeline import Timeline
@@ -42,6 +43,7 @@ class Recorder:
         self.evaluations: list[dict[str, float | None]] = []
         self.model: dict[str, int | float | None] = {}
         self.job: Projection | None = None
+        self.first_losses = FirstLosses(is_wanted=request.flags.seeds)
         self._request, self._last_heartbeat = request, 0.0
         self._declared: set[str] = set()
         self._units: dict[str, list[str | None]] = {}
@@ -204,6 +206,7 @@ class Recorder:
             phases=phases,
             evaluations=self.evaluations,
             job=self.job,
+            first_losses=self.first_losses.values(),
         )
         return Measurement(
             trial=trial,

@@ -16,6 +16,7 @@ from tfbench_core.backends.keras.fit_arguments import NO_BATCHES
 from tfbench_core.backends.keras.protocols import KerasBackend, KerasRun
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.settings.workloads import traits
+from tfbench_core.worker import first_losses
 from tfbench_core.worker.run import Run
 from tfbench_core.worker.timing.input_probe import Pull
 from tfbench_core.worker.timing.timeline import Replay
@@ -100,7 +101,7 @@ def run(context: Run[K], make_loop: Callable[[Run[K], str], KerasLoop[K]]) -> No
     workload, feeds = _checked_workload(context), context.backend.feeds
     data, loop = feeds.endless(), make_loop(context, workload)
     model, per_call, meter = loop.model, loop.per_call, loop.counter.meter(loop.whole_calls())
-    function = getattr(model, loop.function_name)
+    function, losses = getattr(model, loop.function_name), context.recorder.first_losses
 
     # A callback could do this, but with one Keras waits for the device after every step.
     def timed(*arguments: Any) -> Any:
@@ -112,6 +113,9 @@ def run(context: Run[K], make_loop: Callable[[Run[K], str], KerasLoop[K]]) -> No
             loop.before_first_call()
         answer = function(*arguments)
         meter.end(loop.steps_in_last_call(meter.done))
+        if loop.trains and losses.is_open:
+            logs = answer[0] if isinstance(answer, tuple) else answer  # JAX adds its state.
+            losses.add(meter.done, first_losses.of_logs(logs))
         if meter.finished:
             again = loop.replay(function, data, arguments, answer)
             context.recorder.timeline.replay = Replay(again, per_call)

@@ -17,6 +17,7 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tensorflow.python.eager import backprop, context, record
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops import script_ops
 from tensorflow.python.util import _pywrap_util_port
 
@@ -92,6 +93,7 @@ class Stage:
     stateful: bool
     calls: int | None
     """How many run at once, where that was given. Below 0, TensorFlow chooses."""
+    inputs: tuple[Any, ...]
 
 
 def stages(dataset: Any) -> list[Stage]:
@@ -109,11 +111,20 @@ def stages(dataset: Any) -> list[Stage]:
         stateful = any(
             op._is_stateful for f in functions for op in f.function.graph.get_operations()
         )
-        found.append(
-            Stage(kind, _known(size), frozenset(ops), each, functions, stateful, _known(calls))
-        )
+        facts = functions, stateful, _known(calls), tuple(each._inputs())
+        found.append(Stage(kind, _known(size), frozenset(ops), each, *facts))
         pending += each._inputs()
     return found
+
+
+def reshuffles(stage: Stage) -> bool:
+    """Whether it is a shuffle that gives each epoch another order."""
+    return stage.kind == "Shuffle" and stage.dataset._reshuffle_each_iteration is not False
+
+
+def is_stateful(op_type: str) -> bool:
+    """A call of a function, whose type is the function's name, is not stateful in itself."""
+    return bool(getattr(op_def_registry.get(op_type), "is_stateful", False))
 
 
 def drops_remainder(batching: Stage) -> bool:

@@ -53,7 +53,13 @@ def ab(
     sides = fairness.options(sides, fairness.THOROUGH, metric)
     # More than one trial, so that settings which several trials cannot share are refused.
     a_options, b_options = (
-        replace(side, trials=max(pairs or 0, 2), names_files=base is not None, profile=explain)
+        replace(
+            side,
+            trials=max(pairs or 0, 2),
+            names_files=base is not None,
+            profile=explain,
+            seeds=True,
+        )
         for side in sides
     )
     old = new = select(catalog, [selector], b_options.invocation())

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import statistics
+from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from tfbench_core.analysis import step_rate
@@ -17,7 +20,9 @@ from tfbench_core.experiments import fairness
 from tfbench_core.experiments.ab.pairs import Interleaving
 from tfbench_core.experiments.ab.sides import Sides
 from tfbench_core.experiments.setup import Setup, save_answer
-from tfbench_core.experiments.tune import order, snippets
+from tfbench_core.experiments.tune import order, patch_file, snippets
+from tfbench_core.experiments.tune.script_search import ScriptSearch
+from tfbench_core.experiments.tune.versions import CheckFailed, Versions, can_be_edited
 from tfbench_core.experiments.variants import Variants, require_steps
 from tfbench_core.results import extras, identity
 from tfbench_core.running import executor, forks, runner
@@ -35,6 +40,7 @@ _PAIR_TO_ONE = 1.5  # two sides start at once, but are timed one after the other
 _MARGIN = 1.15  # trials of one kind differ in length
 _MEMORY_SHARE = 0.8
 _ON_ANY_BACKEND = "steps_per_call", "allocator", "precision"
+_PASSED_BY_A_CHECK_RUN = {"eager", "precision", "batch_size", "feed", "device", "call"}
 
 
 @dataclass(frozen=True)
@@ -65,45 +71,99 @@ def tune(
     setup: Setup,
     *,
     budget: float,
+    patch: Path | None,
     search_batch_size: bool,
     search_precision: bool,
     search_backend: bool,
+    search_workload: bool,
 ) -> Tuning:
-    tuner = _Tuner(Variants(setup, "tune"), budget)
-    return tuner.run(search_batch_size, search_precision, search_backend)
+    """A script's code is tuned, unless something is to be searched that only a setting changes."""
+    variants = Variants(setup, "tune", Budget(budget))
+    searched = {
+        "batch_size": search_batch_size,
+        "precision": search_precision,
+        "backend": search_backend,
+        "workload": search_workload,
+    }
+    asked = {key for key in searched if searched[key]}
+    if fixed := asked & variants.given.keys():
+        raise UsageError(f"--set {min(fixed)} fixes what was to be searched. Drop one of the two.")
+    obstacle = _why_no_patch(variants, asked)
+    if patch:
+        if obstacle:
+            raise UsageError(
+                f"There can be no --patch: {obstacle}. Without it, tune gives settings."
+            )
+        patch_file.require_writable(patch)
+    return _Tuner(variants, asked).run(edits_code=not obstacle, patch=patch)
+
+
+def _why_no_patch(variants: Variants, searched: set[str]) -> str | None:
+    if not can_be_edited(variants):
+        return "tfbench changes only a script in a .py file that trains on TensorFlow"
+    if searched:
+        return f"{min(searched)} is searched as a setting"
+    if given := variants.given.keys() & _PASSED_BY_A_CHECK_RUN:
+        return f"with --set {min(given)}, the script does not run as it is written"
+    return None
 
 
 class _Tuner:
     """A greedy search: a change stays if it is over the threshold faster than the best so far."""
 
-    def __init__(self, variants: Variants, budget: float) -> None:
-        self._variants = variants
+    def __init__(self, variants: Variants, searched: set[str]) -> None:
+        self._variants, self._searched = variants, searched
         self._say = variants.setup.observer.note
-        self._budget = Budget(budget)
+        self._budget = variants.budget
         self._best_rate = 0.0
-        self._fixed = set(variants.given)
+        self._fixed = set(variants.given) | ({"workload"} - searched)
         self._base: dict[str, Any] = {}
         self._costs: list[float] = []
+        self._of_code: ScriptSearch | None = None
         self._found = Tuning(id=variants.start.id, notes=variants.notes)
 
-    def run(self, batch_size: bool, precision: bool, backend: bool) -> Tuning:
-        searched = {"batch_size": batch_size, "precision": precision, "backend": backend}
-        for key in searched:
-            if searched[key] and key in self._fixed:
-                raise UsageError(f"--set {key} fixes what was to be searched. Drop one of the two.")
-        others = self._other_backends() if backend else []
-        space = self._begin(batch_size, precision)
+    def run(self, *, edits_code: bool, patch: Path | None) -> Tuning:
+        found, batch_size = self._found, "batch_size" in self._searched
+        others = self._other_backends() if "backend" in self._searched else []
+        space = self._begin(batch_size, "precision" in self._searched)
         try:
-            self._search(space, others, batch_size)
+            if not (edits_code and self._search_code(space)):
+                self._search(space, others, batch_size)
         except KeyboardInterrupt:
             best = self._variants.as_flags(self._best.changes)
+            best = self._of_code.best_so_far if self._of_code else best
             so_far = f" The best so far, {best}, is not confirmed." if best else ""
-            self._found.notes.append(f"The search was interrupted.{so_far}")
-            self._variants.setup.observer.interrupted(self._found)
+            found.notes.append(f"The search was interrupted.{so_far}")
+            self._variants.setup.observer.interrupted(found)
             raise
         finally:
-            save_answer(self._found, self._variants.jobs)
-        return self._found
+            save_answer(found, self._variants.jobs)
+        if text := self._of_code and self._of_code.patch:
+            found.patch = text.decode(errors="replace")
+            if patch:
+                patch_file.write(patch, text)
+        elif patch and patch.exists():
+            found.notes.append(f"{patch} is from an earlier run, and was left as it is.")
+        return found
+
+    def _search_code(self, space: order.SearchSpace) -> bool:
+        """Return False if the script's results cannot be checked, so that no edit may be tried."""
+        with closing(Versions(self._variants)) as versions:
+            start, found = self._start, self._found
+            try:
+                self._of_code = ScriptSearch(
+                    self._variants, versions, found, start.result, start.cost
+                )
+            except CheckFailed as failure:
+                found.notes.append(
+                    "Only settings were tried, because the script's results cannot be checked: "
+                    f"cut down to a few steps, {failure}."
+                )
+                return False
+            self._of_code.run(space.cores, set(space.fixed))
+            if self._of_code.patch and (root := versions.sources.root) != Path.cwd().resolve():
+                found.notes.append(f"Apply the patch in {os.path.relpath(root)}.")
+        return True
 
     def _search(self, space: order.SearchSpace, others: list[str], batch_size: bool) -> None:
         kept_for_batches = (self._left() - self._reserve()) / 2 if batch_size else 0.0
@@ -138,7 +198,11 @@ class _Tuner:
                 'an argument of the script: tfbench sweep --vary "args=--batch 32,--batch 64".'
             )
         self._found.scaled = start.result.scaled
-        if start.settings["eager"] and support.has("train"):
+        if (
+            start.settings["eager"]
+            and support.has("train")
+            and "eager" not in start.result.extras.get(extras.FIXED, ())
+        ):
             notes.append("It runs eagerly, which rules out XLA. Try again with --set eager=false.")
         longest_call = step_rate.timed_steps(start.result.trials[0]) / step_rate.LEAST_CALLS
         most = longest_call if variants.given.keys() & {"steps", "epochs"} else math.inf

@@ -43,8 +43,9 @@ def _process(changes: Settings, settings: Settings) -> Iterator[str]:
     if changes.get("allocator") == "pool":
         if not _is_portable(settings):
             yield f'os.environ["{TENSORFLOW_POOL}"] = "true"  # before TensorFlow is imported'
-        yield f"for pair in {list(GLIBC_POOL.items())}:  # on Linux"
-        yield "    ctypes.CDLL(None).mallopt(*pair)"
+        yield 'if sys.platform == "linux":  # Let malloc keep freed memory too.'
+        yield f"    for pair in {list(GLIBC_POOL.items())}:"
+        yield "        ctypes.CDLL(None).mallopt(*pair)"
     if "onednn" in changes:
         value = int(changes["onednn"])
         yield f'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "{value}"  # before TensorFlow is imported'

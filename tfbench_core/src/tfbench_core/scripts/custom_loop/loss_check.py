@@ -26,13 +26,20 @@ def _passes(loss: Any, is_scaled: bool) -> Any:
     return tf.reduce_all(finite.passes(loss, is_scalar=True))
 
 
+def _size(loss: Any) -> Any:
+    size = tf.abs(tf.cast(loss, tf.float32))
+    return tf.reduce_sum(size) if loss.shape.rank else size
+
+
 class LossCheck:
     """A loss counts once an update follows it, so a loop may skip its own bad batches."""
 
     def __init__(self) -> None:
         self._pending = threading.local()
         self._eager: list[tuple[Any, bool]] = []
-        self._traced_failures: Any = None
+        self._traced: Any = None
+        """A variable with the number of bad losses in traced steps, and the sum of all of them."""
+        self._eager_sum = 0.0
 
     def differentiated(self, target: Any, sources: Any) -> None:
         """Keep the latest loss of each model, since a GAN takes two gradients before an update."""
@@ -50,17 +57,27 @@ class LossCheck:
             if not tf.is_symbolic_tensor(loss):
                 self._eager.append((loss, is_scaled))
             elif not tf.executing_eagerly() and loss.graph is tf.compat.v1.get_default_graph():
-                if self._traced_failures is None:
-                    self._traced_failures = counter_variable(0.0)
-                self._traced_failures.assign_add(tf.where(_passes(loss, is_scaled), 0.0, 1.0))
+                if self._traced is None:
+                    self._traced = counter_variable([0.0, 0.0])
+                is_bad = tf.where(_passes(loss, is_scaled), 0.0, 1.0)
+                self._traced.assign_add(tf.stack([is_bad, _size(loss)]))
 
-    def all_finite(self) -> bool:
+    def total(self) -> float:
+        """Return the sum of the sizes of all losses so far. It waits for the devices."""
+        traced = 0.0 if self._traced is None else self._traced.numpy()[1]
+        return float(traced) + self._eager_sum + self._unchecked_sum()
+
+    def _unchecked_sum(self) -> float:
+        return sum(float(_size(loss)) for loss, _ in self._eager)
+
+    def all_finite(self, *, keeps_total: bool) -> bool:
         """Check the losses since the last call. It waits for the devices."""
+        self._eager_sum += self._unchecked_sum() if keeps_total else 0.0
         losses, self._eager = self._eager, []
-        failures = 0 if self._traced_failures is None else self._traced_failures.numpy()
+        failures = 0 if self._traced is None else self._traced.numpy()[0]
         return not failures and all(_passes(*each) for each in losses)
 
     def reset(self) -> None:
-        self._eager = []
-        if self._traced_failures is not None:
-            self._traced_failures.assign(0.0)
+        self._eager, self._eager_sum = [], 0.0
+        if self._traced is not None:
+            self._traced.assign([0.0, 0.0])

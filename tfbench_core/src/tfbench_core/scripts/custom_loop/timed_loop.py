@@ -91,14 +91,21 @@ class TimedLoop:
         self._tracer.layers, self._tracer.variables = self._layers, self._variables
         self._sampler.watch(*loops.running)
         self._sampler.begin_epoch(self.timer, seconds)
-        self._sampler.step(self.counter.steps(updates.count(self.lead)) or 1)
+        self._step(self.counter.steps(updates.count(self.lead)) or 1)
+
+    def _step(self, steps: int) -> None:
+        if (losses := self._context.recorder.first_losses).is_open:
+            done = self.timer.done + steps
+            losses.add(done, self._tracer.losses.total() / done or None)
+        self._sampler.step(steps)
 
     def _window_ends(self, steps: int) -> int:
         self._require_finite_losses()
         return self.counter.count(steps)
 
     def _require_finite_losses(self) -> None:
-        if not self._tracer.losses.all_finite():
+        keeps_total = self._context.recorder.first_losses.is_open
+        if not self._tracer.losses.all_finite(keeps_total=keeps_total):
             step = self.timer.done
             raise self._context.recorder.diverged(f"The loss is not finite by step {step}.")
 
@@ -178,7 +185,7 @@ class TimedLoop:
             if calls := self._calls:
                 self._context.recorder.timeline.replay = Replay(partial(self._replay, calls), steps)
                 self._calls = []
-            self._sampler.step(steps)
+            self._step(steps)
 
     def _replay(self, calls: list[Callable[[], Any]]) -> None:
         """A batch is drawn too, so that a profile shows the input."""

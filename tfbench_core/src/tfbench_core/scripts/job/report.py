@@ -57,6 +57,7 @@ def finish(session: Session, clock: JobClock, later: LaterWork, outline: Outline
             timer.context.input_check.conclude()
             recorder.take_over_doubts(timer.context.recorder)
     if len(clock.timers) > 1:
+        recorder.first_losses = clock.timers[0].context.recorder.first_losses
         recorder.metrics["startup_time"] = clock.timers[0].context.recorder.metrics["startup_time"]
         for key, value in list(recorder.settings.items()):  # The parent keeps the last that it got.
             recorder.in_effect(key, value)

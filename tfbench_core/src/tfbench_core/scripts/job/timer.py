@@ -132,6 +132,7 @@ class StepTimer:
     def pause(self, *, is_an_end: bool) -> None:
         """Stop the clock, at an epoch's end or because the trial ends in the middle of one."""
         self._natural_ends += is_an_end
+        self.context.recorder.first_losses.close()
         if self._step:
             self._end_step(0)
         before = len(self._timeline.spans)

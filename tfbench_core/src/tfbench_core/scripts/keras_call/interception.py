@@ -138,8 +138,6 @@ def _search_library() -> str | None:
 
 
 def _fit_one_step(package: Any, fit: Any, call: BoundArguments) -> Any:
-    """Train one step, and return a history that is as long as the script expects."""
-
     class Stop(package.callbacks.Callback):
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             self.model.stop_training = True
@@ -147,8 +145,16 @@ def _fit_one_step(package: Any, fit: Any, call: BoundArguments) -> Any:
         def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
             self.model.stop_evaluating = True
 
+    return fit_briefly(fit, call, Stop())
+
+
+def fit_briefly(fit: Any, call: BoundArguments, stopper: Any) -> Any:
+    """Train and validate for one epoch, which the callback `stopper` cuts short.
+
+    The history is as long as the script expects.
+    """
     given = call.arguments
     epochs = range(given["initial_epoch"], given["epochs"])
-    given["callbacks"] = [*keras.tree.flatten(given["callbacks"] or []), Stop()]
+    given["callbacks"] = [*keras.tree.flatten(given["callbacks"] or []), stopper]
     given |= {"epochs": min(given["epochs"], given["initial_epoch"] + 1), "validation_freq": 1}
     return pad_history(fit(*call.args, **call.kwargs), epochs)

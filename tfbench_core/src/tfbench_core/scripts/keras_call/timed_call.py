@@ -25,7 +25,7 @@ from tfbench_core.scripts.job.timer import StepTimer
 from tfbench_core.scripts.job.validation import Evaluations
 from tfbench_core.scripts.keras_call import callback_timing
 from tfbench_core.settings.workloads import traits
-from tfbench_core.worker import patching
+from tfbench_core.worker import first_losses, patching
 from tfbench_core.worker.run import Run
 from tfbench_core.worker.timing.timeline import Replay
 from tfbench_core.workloads.keras_loop import ENDLESS, KerasLoop
@@ -301,9 +301,12 @@ class TimedCall(ABC, Generic[K]):
         self._call_began_at = step
         original(step, *args, **kwargs)
 
-    def _batch_ends(self, original: Any, *args: Any, **kwargs: Any) -> None:
-        original(*args, **kwargs)
-        self._count(self._steps_in_last_call())
+    def _batch_ends(self, original: Any, batch: int, logs: Any = None) -> None:
+        original(batch, logs)
+        steps, losses = self._steps_in_last_call(), self.context.recorder.first_losses
+        if losses.is_open and self._name == "fit":
+            losses.add(self._timer.done + steps, first_losses.of_logs(logs))
+        self._count(steps)
         if self._steps and not self._sampler.goes_on(self._steps):
             self._end_steps()
             if hasattr(self._input.x, "on_epoch_end") and not models.is_legacy(self._model):
@@ -376,6 +379,7 @@ class TimedCall(ABC, Generic[K]):
             for _ in range(ahead):
                 if time.perf_counter() - began < _DRAIN_SECONDS:
                     next(self._live_iterator)
+                    self.context.recorder.first_losses.skip(1)
         self.context.recorder.phases.wait(time.perf_counter() - began)
 
     def _settle(self, steps: int) -> int:

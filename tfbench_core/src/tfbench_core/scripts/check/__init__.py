@@ -1,0 +1,1 @@
+"""A script's check run, which records what it computes and which of its code may be changed."""
