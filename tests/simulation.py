@@ -3,7 +3,8 @@
 import json
 import math
 import random
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 
 from click.testing import CliRunner
 
@@ -14,6 +15,7 @@ from tfbench_core.cli.main import program
 from tfbench_core.contract.job import JOB_TIME, PARTS, Projection
 from tfbench_core.contract.protocol import Measurement, PluginRef
 from tfbench_core.contract.result import Trial, Window
+from tfbench_core.results.extras import CHECK
 from tfbench_core.running import executor
 from tfbench_core.worker.timing.length import steps_for
 
@@ -51,6 +53,8 @@ class Simulation:
         self.page_faults = lambda s: 0
         self.other_parts = lambda s: None
         """With this, a trial is that of a script of 1,000 steps, whose other parts take so long."""
+        self.check = lambda code: None
+        """A check run's report, given the text of the edited files. `step` has that as `code`."""
         self.metrics = {}
         self.noise = 0.005
         self.noise_in_windows = None
@@ -106,7 +110,13 @@ class Simulation:
         outcome.environment = {"cpu_threads": 4}
         self.ran.append(s)
         self._advance(start_up := self.start_up() - beside, launch)
-        step = self.step(s)
+        code = "".join(Path(each).read_text() for each in plan.options.edited.values())
+        if launch.request.flags.checks:
+            report = self.check(code)
+            outcome.status, outcome.extras = "ok", {CHECK: asdict(report)} if report else {}
+            outcome.measurement = Measurement(trial=Trial(metrics={}))
+            return
+        step = self.step(s | {"code": code})
         if isinstance(step, str):
             outcome.status, outcome.message = step, f"acted out: {step}"
             return

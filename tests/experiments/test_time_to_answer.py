@@ -115,7 +115,7 @@ def test_a_diagnosis_keeps_to_its_budget(sim, budget, code, said):
 def test_an_interrupted_search_for_settings_names_the_best_so_far(sim):
     sim.step = lambda s: 0.005 if s["workload"] == "train" else 0.01
     interrupt_at(sim, 5)
-    found = sim.json("tune", "sim:plain", code=130)
+    found = sim.json("tune", "sim:plain", "--search-workload", code=130)
     assert found["flags"] == "" and "workload=train, is not confirmed" in found["notes"][-1]
 
 

@@ -39,6 +39,10 @@ class Evidence:
     times: StepTimes
     settings: Settings
     fusing: Settings
+    has_eager_loop: bool = False
+    """Whether a script's own loop has no tf.function."""
+    leaking_part: str | None = None
+    """A sentence on a leak outside the steps."""
     profile: Profile
     retracing: Retracing | None
     utilisation: float | None
@@ -59,7 +63,7 @@ def suggest(finding: Finding, seen: Evidence) -> list[Advice]:
     parts = {
         "compile": _for_compile(seen),
         "input": _for_input(seen),
-        "overhead": _for_overhead(seen.times, seen.settings, seen.fusing),
+        "overhead": _for_overhead(seen),
         "compute": _for_compute(seen),
     }
     found = list(parts.pop(finding.bottleneck))
@@ -102,6 +106,8 @@ def _for_callbacks(seen: Evidence) -> Iterator[Advice]:
 
 
 def _for_memory(seen: Evidence) -> Iterator[Advice]:
+    if seen.leaking_part:
+        yield Advice(seen.leaking_part)
     if seen.leak and not seen.retracing:  # Retracing keeps graphs, which looks like a leak.
         doubt = "Unless a cache is filling, memory" if seen.may_be_a_cache else "Memory"
         yield Advice(
@@ -137,9 +143,15 @@ def _has_graphs_without_xla(s: Settings) -> bool:
     return bool(s["backend"] == "tensorflow")
 
 
-def _for_overhead(times: StepTimes, s: Settings, fusing: Settings) -> Iterator[Advice]:
-    changes = {key: value for key, value in fusing.items() if s[key] != value}
+def _for_overhead(seen: Evidence) -> Iterator[Advice]:
+    times, s = seen.times, seen.settings
+    changes = {key: value for key, value in seen.fusing.items() if s[key] != value}
     gain = times.model / (times.model - times.dispatch)
+    if seen.has_eager_loop:
+        yield Advice(
+            f"Put the step into a tf.function: {faster(gain)} on a cached batch. `tfbench tune` "
+            "checks whether it then computes the same, and writes the change."
+        )
     yield Advice(f"Run many steps per call: {faster(gain)} on a cached batch.", changes)
     if not s["xla"]:
         yield Advice("Let XLA fuse the small ops as well.", {**changes, "xla": True})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,8 +22,10 @@ from tfbench_core.contract.profile import Profile
 from tfbench_core.contract.result import Result
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.setup import Setup, save_answer
+from tfbench_core.experiments.tune import loop_changes
+from tfbench_core.experiments.tune.versions import CheckFailed, Versions, can_be_edited
 from tfbench_core.experiments.variants import Variants, require_steps
-from tfbench_core.results.extras import FLOPS, LEAK, RANDOM_INPUT, TOP_OPS
+from tfbench_core.results.extras import FLOPS, LEAK, LEAKING_PART, RANDOM_INPUT, TOP_OPS
 from tfbench_core.running import runner
 from tfbench_core.running.budget import Budget
 from tfbench_core.running.job import Job
@@ -74,7 +78,9 @@ def diagnose(setup: Setup, *, budget: float = BUDGET) -> Diagnosis:
     if (whole := seen.trials[0].job) and whole.main_call > 1:  # All variants time the same call.
         variants.given["call"] = whole.main_call
     try:
-        _time_the_parts(variants, _parts(variants, seen, fusing), profiles.of(seen), timed)
+        with _traced_step(variants, seen) as traced:
+            parts = _parts(variants, seen, fusing, can_be_traced=bool(traced))
+            _time_the_parts(variants, parts, traced, profiles.of(seen), timed)
     except OutOfTime:
         variants.notes.append("The budget ended before the answer was settled. Raise --budget.")
     except KeyboardInterrupt:
@@ -128,6 +134,8 @@ def _with_parts(
         times=times,
         settings=real.settings,
         fusing=fusing,
+        has_eager_loop=real.settings["eager"] and variants.is_fixed({"eager": False}),
+        leaking_part=seen.extras.get(LEAKING_PART),
         profile=parts,
         retracing=profiles.retracing(real),
         utilisation=flops and flops["utilisation"],
@@ -190,7 +198,27 @@ def _run_as_given(variants: Variants) -> Job:
     return job
 
 
-def _parts(variants: Variants, seen: Result, fusing: Changes) -> dict[str, Changes]:
+@contextmanager
+def _traced_step(variants: Variants, seen: Result) -> Iterator[dict[str, str]]:
+    """Yield the files in which a script's eager step is a tf.function. No setting can do that."""
+    if not (
+        seen.settings["eager"] and variants.is_fixed({"eager": False}) and can_be_edited(variants)
+    ):
+        yield {}
+        return
+    with closing(Versions(variants)) as versions:
+        try:
+            check = versions.check([], {}, max(1.0, variants.budget.left / 3))
+            changes = loop_changes.tracing(check, versions.sources, seen.settings)
+            edits = [edit for change in changes if change.part == "eager" for edit in change.edits]
+        except CheckFailed:
+            edits = []
+        yield versions.files(edits)
+
+
+def _parts(
+    variants: Variants, seen: Result, fusing: Changes, *, can_be_traced: bool
+) -> dict[str, Changes]:
     """The changes that make each run."""
     parts: dict[str, Changes] = {"real": {}}
     if seen.settings["feed"] == "cached":
@@ -208,6 +236,8 @@ def _parts(variants: Variants, seen: Result, fusing: Changes) -> dict[str, Chang
         fused |= step_rate.length(step_rate.timed_steps(seen.trials[0]), fusing["steps_per_call"])
     if (step_rate.step_time(seen) or 0) >= _LONG_STEP and not seen.settings["eager"]:
         variants.notes.append("The step is too long for dispatch to matter, so that was not timed.")
+    elif can_be_traced:
+        parts[_FUSED] = _CACHED
     elif seen.settings["eager"] and "eager" not in fusing:
         variants.notes.append(f"{_NOT_FUSED} It runs op by op: try --set xla=true.")
     elif variants.allows(fused):
@@ -220,12 +250,19 @@ def _parts(variants: Variants, seen: Result, fusing: Changes) -> dict[str, Chang
 
 
 def _time_the_parts(
-    variants: Variants, parts: dict[str, Changes], profile: Profile, timed: _Timed
+    variants: Variants,
+    parts: dict[str, Changes],
+    traced: dict[str, str],
+    profile: Profile,
+    timed: _Timed,
 ) -> None:
     """Time each part in turns, with more rounds while they disagree on the bottleneck."""
     options = {"profile": False, "pool": variants.pools, "trials": step_parts.LEAST_ROUNDS}
     pace = _PACE if variants.options.pace else None
-    jobs = {name: variants.job(changes, pace=pace, **options) for name, changes in parts.items()}
+    jobs = {
+        name: variants.job(changes, pace=pace, edited=traced if name == _FUSED else {}, **options)
+        for name, changes in parts.items()
+    }
     rounds = Rounds([job.plan for job in jobs.values()], budget=variants.budget)
     is_out_of_time = False
     with runner.finishing(*jobs.values()):

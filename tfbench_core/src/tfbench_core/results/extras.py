@@ -15,6 +15,8 @@ RETRACING = "step_built_again"
 """These two hold a `Profile` and a `Retracing` from `contract.profile`."""
 LEAK = "memory_keeps_growing"
 """`leak`, or `unsure` while a cache may still be filling."""
+LEAKING_PART = "memory_leaks_outside_the_steps"
+"""A sentence on a script's validation or callbacks, if they keep more memory in each epoch."""
 ANSWER = "answer_of_experiment"
 """The answer of `diagnose`, `sweep`, `tune` or `bisect`, stored on one of its runs."""
 STEP_TIMES = "step_times_over"
@@ -53,7 +55,9 @@ def was_busy(result: Result) -> bool:
 def labels(result: Result) -> dict[str, Any]:
     """Return the extras without the large records, which are shown as tables or charts."""
     return {
-        k: v for k, v in result.extras.items() if k not in (VERDICT, PROFILE, ANSWER, LATENCIES)
+        k: v
+        for k, v in result.extras.items()
+        if k not in (VERDICT, PROFILE, ANSWER, LATENCIES, LEAKING_PART)
     }
 
 

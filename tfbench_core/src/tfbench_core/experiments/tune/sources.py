@@ -106,7 +106,13 @@ class Sources:
         between = block[block.index(start) + 1 : block.index(end)]
         scope = next(n for n in reversed(paths[0]) if isinstance(n, FUNCTIONS | ast.Module))
         is_local = isinstance(start.targets[0], ast.Name)
-        later = [node for node in _reads(scope, name) if node.lineno > (end.end_lineno or 0)]  # type: ignore[attr-defined]
+        later = [
+            node for node in _reads(scope, name) if node.lineno > getattr(end, "end_lineno", 0)
+        ]
+        inner = (
+            n for n in ast.walk(scope) if isinstance(n, FUNCTIONS | ast.Lambda) and n is not scope
+        )
+        later += [node for function in inner for node in _reads(function, name)]
         return all(_only_extends(each, name) for each in between) and (
             _only_extends(end, name) or (is_local and len(_reads(end, name)) == 1 and not later)
         )

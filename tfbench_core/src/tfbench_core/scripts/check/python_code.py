@@ -102,10 +102,11 @@ class PythonCode:
 
     def _add_function(self, function: Any, owner: Any) -> None:
         function = inspect.unwrap(getattr(function, "python_function", function))
-        if not isinstance(function, FunctionType) or not self._is_new(function, owner):
+        if not callable(function) or not self._is_new(function, owner):
             return
-        if not source.is_editable(function.__code__.co_filename):
-            self._found |= Behaviour(is_random=self._is_random(function.__qualname__, function))
+        if not (isinstance(function, FunctionType) and _is_users(function)):
+            name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+            self._found |= Behaviour(is_random=self._is_random(name, function))
             if owner is not None:
                 self._reach(type(owner).__name__, owner)
             return

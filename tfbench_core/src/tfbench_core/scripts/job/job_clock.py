@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from tfbench_core.scripts.job.epoch_leaks import EpochLeaks
 from tfbench_core.scripts.job.ledger import Cost, Interval, Ledger
 from tfbench_core.scripts.job.periodic import Periodic
 from tfbench_core.scripts.job.timer import StepTimer
@@ -18,6 +19,7 @@ from tfbench_core.worker.timing.phases import Phases
 class JobClock:
     def __init__(self, phases: Phases) -> None:
         self.ledger = Ledger(phases.clock)
+        self.leaks = EpochLeaks()
         self.periodic = Periodic(self.ledger)
         self.timers: list[StepTimer] = []
         self.running: StepTimer | None = None
@@ -92,7 +94,10 @@ class JobClock:
             self.ledger.open[-1].ran_model |= cost.part == "validation"
             yield
             return
-        with self.running.off_the_meter() if self.running else nullcontext():
+        with (
+            self.running.off_the_meter() if self.running else nullcontext(),
+            self.leaks.watching(cost),
+        ):
             interval = self.ledger.begin(cost)
             try:
                 yield

@@ -267,6 +267,8 @@ class Sampler:
             is_in_time and self._needs_steps(timer, since)
         ):
             return True
+        if is_in_time and self.session.looks_for_leaks and self.clock.leaks.needs_more_epochs:
+            return True
         if self.clock.awake() + self.clock.stalled - timers[0].began > self._pace.patience:
             return False
         return loop.index < _LEAST_PATIENT_EPOCHS or self._error_if_cut(loop) > _WANTED_ERROR

@@ -24,15 +24,19 @@ _WAITING_ITERATORS = re.compile(
 )
 _INTERNAL_STAGES = ("Options", "Variant", "V1Adapter", "Name", "NormalizeStructure", "Restructured")
 _API_NAMES = {"TensorSlice": "from_tensor_slices", "Tensor": "from_tensors", "TFRecord": "TFRecord"}
+_INNER_ITERATOR, _INNER = re.compile(r"(FlatMap|Interleave\w*)\[\d+\](?=::)"), "Inner"
+_READERS = "TFRecord", "TextLine", "FixedLengthRecord", "Csv"
 _WORTH_A_ROW = 0.01
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Stage:
     row: StageTime
     kind: str
     """TensorFlow's name for the kind of stage."""
     functions: list[int]
+    owner: _Stage | None = None
+    """The flat_map or interleave whose function makes this stage."""
 
 
 def listed(source: Any) -> list[StageTime]:
@@ -80,7 +84,7 @@ def _work(trace: Trace, calls: Calls) -> Counter[int | str]:
 
 def _label(event: Event, around: int | str | None) -> int | str | None:
     if event.name.startswith(_ITERATOR):
-        path = re.sub(r"\[\d+\]", "", event.name)
+        path = re.sub(r"\[\d+\]", "", _INNER_ITERATOR.sub(_INNER, event.name))
         return _WAIT if _WAITING_ITERATORS.fullmatch(path.rpartition("::")[2]) else path
     if event.name == _EXECUTOR:
         return _EXECUTOR
@@ -91,18 +95,24 @@ def _label(event: Event, around: int | str | None) -> int | str | None:
 
 
 def _by_stage(pipeline: list[_Stage], times: Counter[int | str]) -> Counter[int]:
-    """Move iterators' times from `times` to stage indexes. The deepest of a kind is the first."""
+    """Move iterators' times from `times` to stage indexes. The deepest of a kind is the first.
+
+    Within a flat_map or an interleave, only a stage that reads files keeps its own time.
+    """
     kinds = sorted({stage.kind for stage in pipeline if not stage.functions}, key=len, reverse=True)
+    owners = [i for i, stage in enumerate(pipeline) if any(s.owner is stage for s in pipeline)]
     paths = defaultdict(list)
     for path in sorted((p for p in times if isinstance(p, str)), key=lambda p: p.count("::")):
         own = path.rpartition("::")[2].replace("AndRepeat", "")
-        if kind := next((kind for kind in kinds if kind in own), None):
-            paths[kind].append(path)
+        paths[next((kind for kind in kinds if kind in own), None), _INNER in path].append(path)
     found = Counter[int]()
-    for kind, own_paths in paths.items():
-        places = [index for index, stage in enumerate(pipeline) if stage.kind == kind][::-1]
-        for rank, path in enumerate(own_paths):
-            found[places[min(rank, len(places) - 1)]] += times.pop(path)
+    for (kind, is_inner), own_paths in paths.items():
+        stages = enumerate(pipeline)
+        places = [i for i, stage in stages if stage.kind == kind and bool(stage.owner) == is_inner]
+        if is_inner and kind not in _READERS:
+            places = [pipeline.index(pipeline[i].owner or pipeline[i]) for i in places] or owners
+        for rank, path in enumerate(own_paths if places else ()):
+            found[places[max(0, len(places) - 1 - rank)]] += times.pop(path)
     return found
 
 
@@ -131,10 +141,10 @@ def _walk(dataset: Any, *, parallel: bool, seen: set[Any], auto: bool = False) -
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", stage.kind.removeprefix("Parallel"))
         kind = _API_NAMES.get(stage.kind, words.lower())
         row = _row(kind, stage, own, wide, python=any("PyFunc" in op for op in stage.ops))
-        yield _Stage(
-            replace(row, python=False) if inner else row, stage.kind, [f.number for f in own]
-        )
-        yield from within
+        row = replace(row, python=False) if inner else row
+        yield (owner := _Stage(row, stage.kind, [f.number for f in own]))
+        # Packing a window into a tensor is the owner's work, and gets no row of its own.
+        yield from (replace(s, owner=owner) for s in within if s.kind not in ("Batch", "Zip"))
 
 
 def _auto_parallel(dataset: Any) -> bool:
