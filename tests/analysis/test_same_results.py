@@ -53,7 +53,7 @@ def check(values=(1.0, 2.0), rows=(2,), role="train", loss=1.0, **more):
         (check(values=(2.0, 1.0)), "order"),
         (check(rows=(1, 1)), "batches"),
         (check(frozen_caches=1), "same random batches"),
-        (check(loss=1.01), "losses differ"),
+        (check(loss=1.01), "losses or metrics differ"),
         (replace(check(), losses=[[(2, 1.0)]]), "cannot be compared"),
         (replace(check(), losses=[]), "another course"),
     ],

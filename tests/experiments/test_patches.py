@@ -61,6 +61,25 @@ TRAPS = {
     LOOP.format("seen.append(1)"): "Put the step",
     LOOP.format("loss *= np.random.rand() < 0.999"): "Put the step",
 }
+LOADER = """
+def load(data, augment=False):
+    found = tf.data.Dataset.from_tensor_slices(data)
+    return found.map(lambda v: (v + tf.random.normal([4]) if augment else v * 2, v)).batch(8)
+train(load(x))
+model.evaluate(load(x[:9]{}))
+"""
+LATER_SAFE = {LOADER.format(""): "Cache"}
+LATER_TRAPS = {
+    LOADER.format(", augment=True"): "Cache",
+    LOADER.format(" "): "Map after",
+    LOOP.format("tf.debugging.check_numerics(loss, 'loss')"): "Compile",
+    "write = lambda *_, **__: np.savetxt('a.csv', np.random.rand(96))\nwrite()\n"
+    "parse = lambda line: (tf.fill([4], tf.strings.to_number(line)),) * 2\n"
+    "train(tf.data.TextLineDataset('a.csv').map(parse).batch(8), "
+    "callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=write)])": "Cache",
+    "model.compile('sgd', 'mse', metrics=[lambda a, b: tf.reduce_max(a - b)])\n"
+    "model.fit(x, x, batch_size=4, validation_data=(x, x))": "Validate",
+}
 
 
 @pytest.fixture(scope="module")
@@ -81,18 +100,24 @@ def is_proposed_and_passes(tmp_path_factory):
                 for change in (c for c in proposed if c.title.startswith(title) and not c.obstacle):
                     try:
                         changed = versions.check(change.edits, {}, 200)
-                    except CheckFailed:
+                    except CheckFailed as failure:
+                        print(title, failure)
                         return False
-                    return same_results.difference(original, changed) is None
+                    print(title, why := same_results.difference(original, changed))
+                    return why is None
             return False
 
         yield attempt
 
 
 @pytest.mark.extended
-def test_safe_changes_pass_and_traps_do_not(is_proposed_and_passes):
-    passed = [body for body, title in (SAFE | TRAPS).items() if is_proposed_and_passes(body, title)]
-    assert passed == list(SAFE)
+@pytest.mark.parametrize(
+    ("safe", "traps"),
+    [(SAFE, TRAPS), pytest.param(LATER_SAFE, LATER_TRAPS, marks=pytest.mark.slow)],
+)
+def test_safe_changes_pass_and_traps_do_not(is_proposed_and_passes, safe, traps):
+    passed = [body for body, title in (safe | traps).items() if is_proposed_and_passes(body, title)]
+    assert passed == list(safe)
 
 
 @pytest.mark.slow
@@ -154,7 +179,9 @@ def test_a_faster_change_with_other_losses_is_only_advice(sim, slow_input, tmp_p
     usual = sim.check
     sim.check = lambda code: replace(usual(code), losses=[[(1, 1.0 + ("cache" in code))]])
     text = sim("tune", "train.py", "--patch=faster.diff").stdout
-    assert "No change was confirmed" in text and "first losses differ" in " ".join(text.split())
+    assert "No change was confirmed" in text and "first losses or metrics differ" in " ".join(
+        text.split()
+    )
     assert not (tmp_path / "faster.diff").exists()
 
 

@@ -47,10 +47,23 @@ def test_a_shuffle_moves_behind_the_cache_and_no_comment_is_lost():
     )
 
 
-def test_a_chain_keeps_one_link_a_line():
-    code = "d = (\n    d.skip(1)\n    .map(g)  # slow\n    .batch(2)\n)\n"
-    assert rewritten(code, Append(site(code, "map"), "cache()")).replace("  # slow", "") == (
-        "d = (\n    d.skip(1)\n    .map(g)\n    .cache()\n    .batch(2)\n)\n"
+def test_each_link_of_a_chain_keeps_its_line_and_its_comments():
+    source, shuffle = "    d.skip(1)  # source\n", "    # mix first\n    .shuffle(9)  # all\n"
+    load, batch = "    .map(g)  # slow\n", "    .batch(2)  # lots\n"
+    code = f"d = (\n{source}{shuffle}{load}{batch})\n"
+    edits = [
+        Append(site(code, "map"), "cache()"),
+        Move(site(code, "shuffle"), site(code, "map")),
+        Append(site(code, "batch"), "prefetch(1)"),
+    ]
+    expected = f"d = (\n{source}{load}    .cache()\n{shuffle}{batch}    .prefetch(1)\n)\n"
+    assert rewritten(code, *edits) == expected
+
+
+def test_the_comments_of_a_link_that_loses_its_line_go_above():
+    code = "d = (\n    f()\n    # mix\n    .shuffle(9)  # all\n)\nd = d.map(g)\n"
+    assert rewritten(code, Move(site(code, "shuffle"), site(code, "map"))) == (
+        "d = (\n    f()\n)\n# mix\n# all\nd = d.map(g).shuffle(9)\n"
     )
 
 

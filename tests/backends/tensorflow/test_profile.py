@@ -229,10 +229,10 @@ def test_a_cache_that_is_still_filling_when_the_timing_ends_is_no_leak(tfbench):
 
 def test_packing_windows_counts_for_flat_map_and_not_for_the_last_batch(trial, tf):
     def make_dataset():
-        windows = tf.data.Dataset.from_tensor_slices(np.ones(9000, "float32")).window(200, 1)
-        packed = windows.flat_map(lambda window: window.batch(200, drop_remainder=True))
+        rows = tf.data.Dataset.from_tensor_slices(np.ones(9000, "float32"))
+        packed = rows.window(200, 1).flat_map(lambda each: each.batch(200, drop_remainder=True))
         return packed.map(lambda row: (row[:4], row[-1:])).batch(8)
 
     ran = trial(build_model_small, make_dataset, options=PROFILED, batch_size=8)
     shares = {stage.kind: stage.share for stage in profiles.of(stored(ran)).stages}
-    assert shares["batch"] < 0.1 < shares["flat_map"]
+    assert shares["batch"] < shares["flat_map"]

@@ -48,7 +48,7 @@ def difference(original: Check, changed: Check) -> str | None:
         if not (common := one.keys() & other.keys()):
             return "its losses cannot be compared"
         if not all(_agree((one[at], other[at])) for at in common):
-            return f"the first losses differ by over {LOSS_TOLERANCE:.1%}"
+            return f"the first losses or metrics differ by over {LOSS_TOLERANCE:.1%}"
     return None
 
 

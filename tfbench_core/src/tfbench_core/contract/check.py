@@ -7,9 +7,11 @@ what it may change, and holds each changed version's results against it.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 VALIDATION_GROWTH = 8
 """A check run sees enough batches of a validation to compare batches that are so much larger."""
+LaterUse = Literal["other data", "unknown"]
 
 
 @dataclass(frozen=True, order=True)
@@ -56,6 +58,8 @@ class Stage:
     is_parallel: bool = False
     is_elementwise: bool = False
     """For a map: whether nothing in its function suggests that it would treat a batch as one."""
+    later_use: LaterUse | None = None
+    """How the function that makes it is called again, where the check run did not get to."""
     cache_bytes: int | None = None
     """About what a cache after it would hold. None if none may go there, or that is not known."""
 
@@ -118,9 +122,14 @@ class Step:
 
 @dataclass(kw_only=True)
 class Check:
-    """Each of `losses` has pairs of a count of steps or examples, and the mean loss up to it."""
+    """Each of `losses` has pairs of a count of steps or examples, and the mean loss up to it.
+
+    Keras's metrics are there too, each as if it were a loss.
+    """
 
     losses: list[list[tuple[int, float]]] = field(default_factory=list)
     pipelines: list[Pipeline] = field(default_factory=list)
     fits: list[Fit] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    has_debugging_ops: bool = False
+    """Whether the code has assertions or prints in TensorFlow ops, which XLA would drop."""

@@ -119,6 +119,10 @@ class _Proposer:
                 obstacle = (
                     f"it would take {quantity(size, 'bytes')}, over a quarter of the free memory"
                 )
+            elif any(each.later_use == "unknown" for each in self._made_at(stage.site)):
+                obstacle = (
+                    "the script later builds this pipeline in another way, which may be random"
+                )
             elif edits := self._cache_edits(pipeline, stage.site):
                 title = f"Cache {quantity(size, 'bytes')} of input"
                 yield Change(title=title, where=where, part=part, saves=0.9, edits=edits)
@@ -203,7 +207,8 @@ class _Proposer:
         def may_be_passed(site: Site | None) -> bool:
             stages = self._made_at(site)
             is_plain = (
-                all(s.is_elementwise for s in stages) and not _behaviour(stages).why_not_repeatable
+                all(s.is_elementwise and not s.later_use for s in stages)
+                and not _behaviour(stages).why_not_repeatable
             )
             return called(site) in _REORDERING or (called(site) == "map" and is_plain)
 

@@ -15,6 +15,7 @@ from tfbench_core.experiments.tune.sources import Sources
 
 _MOST_STEPS_PER_CALL = 32  # More would gain little, and leave the progress bar standing.
 _WORKERS = 4
+_XLA_DROPS = "XLA would leave out the code's assertions or tf.print"
 
 
 def propose(
@@ -68,6 +69,7 @@ def tracing(check: Check, sources: Sources, settings: Mapping[str, Any]) -> Iter
             saves=0.2,
             edits=tuple(Trace(step, by_xla=True) for step in steps),
             settings={} if eager else {"xla": True},
+            obstacle=_XLA_DROPS if check.has_debugging_ops else None,
             needs=traced,
         )
 
@@ -96,6 +98,7 @@ def _compiling(
         saves=0.2,
         edits=setting("jit_compile", xla),
         settings={"xla": xla},
+        obstacle=_XLA_DROPS if xla and check.has_debugging_ops else None,
     )
     if count > settings["steps_per_call"] == 1:
         has_callbacks = any(fit.has_batch_callbacks for fit in check.fits)
@@ -123,21 +126,21 @@ def _of_a_call(
             edit = SetArgument(site, "validation_batch_size", str(size))
         title = "Validate in larger batches"
         yield Change(title=title, where=where, part="validation", saves=0.6, edits=(edit,))
-    # The edits below write the call's first argument a second time.
     first = call.args[0] if call.args else keywords["x"] if [*keywords][:1] == ["x"] else None
-    if not isinstance(first, ast.Name | ast.Attribute):
-        return
-    if fit.py_dataset:
+    is_named = isinstance(first, ast.Name | ast.Attribute)  # So it can be written a second time.
+    if fit.py_dataset and first and (is_named or isinstance(first, ast.Call)):
+        made_at = Site(site.file, first.end_lineno or 0, first.end_col_offset or 0)
+        kind, at = (SetAttribute, site) if is_named else (SetArgument, made_at)
         yield Change(
             title=f"Give the PyDataset {_WORKERS} workers",
             where=where,
             part="input",
             saves=0.6,
-            edits=(SetAttribute(site, "workers", str(_WORKERS)),),
+            edits=(kind(at, "workers", str(_WORKERS)),),
             obstacle=fit.py_dataset.state and f"its __getitem__ {fit.py_dataset.state}",
         )
     pipeline = None if fit.pipeline is None else check.pipelines[fit.pipeline]
-    if pipeline and pipeline.length and not fit.given_steps and len(call.args) < 2:
+    if is_named and pipeline and pipeline.length and not fit.given_steps and len(call.args) < 2:
         # With one iterator, the input is not made anew after the callbacks of an epoch's end.
         stages = (stage.behaviour for stage in pipeline.stages)
         why = next(filter(None, (each.state or each.changing for each in stages)), None)

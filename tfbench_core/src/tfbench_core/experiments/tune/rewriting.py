@@ -97,6 +97,12 @@ class _Editor(cst.CSTTransformer):
         self._module, self._edits = module, edits
         self._lines = module.code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self._calls: dict[tuple[int, int], cst.Call] = {}
+        self._line_ends: dict[tuple[int, int], cst.ParenthesizedWhitespace] = {}
+        """The line break after each call that ends a line within a chain."""
+        self._last_line_end = cst.TrailingWhitespace()
+        self._ending_before: dict[cst.Attribute, cst.TrailingWhitespace] = {}
+        self._comments: list[cst.Comment] = []
+        """Those of moved links that have no line of their own now. They go above the statement."""
         self._lines_before: list[cst.BaseStatement] = []
         self._new_functions: dict[int, cst.FunctionDef] = {}
         self._traces = {
@@ -109,6 +115,14 @@ class _Editor(cst.CSTTransformer):
         for call in matchers.findall(node, matchers.Call()):
             assert isinstance(call, cst.Call)
             self._calls[self._end(call)] = call
+            if call.rpar and isinstance(
+                last := call.rpar[0].whitespace_before, cst.ParenthesizedWhitespace
+            ):
+                self._line_ends[self._end(call)] = last
+        for link in matchers.findall(node, matchers.Attribute(matchers.Call(rpar=[]))):
+            assert isinstance(link, cst.Attribute) and isinstance(link.value, cst.Call)
+            if isinstance(gap := link.dot.whitespace_before, cst.ParenthesizedWhitespace):
+                self._line_ends[self._end(link.value)] = gap
 
     def _end(self, call: cst.Call) -> tuple[int, int]:
         end = self.get_metadata(PositionProvider, call).end
@@ -131,32 +145,70 @@ class _Editor(cst.CSTTransformer):
         for edit in self._at(SetAttribute, end):
             owner = self._module.code_for_node(updated_node.args[0].value)
             self._lines_before.append(cst.parse_statement(f"{owner}.{edit.name} = {edit.code}"))
-        bare = updated_node.with_changes(lpar=(), rpar=())
+        bare, closing = updated_node.with_changes(lpar=(), rpar=()), list(updated_node.rpar)
         if self._at(Move, end):
             assert isinstance(bare.func, cst.Attribute)
-            found = bare.func.value
+            gap = _gap_before(bare)
+            found, ending = bare.func.value, gap.first_line if gap else cst.TrailingWhitespace()
         else:
-            found = self._with_appended(self._with_arguments(bare, end), end)
+            next_line = None if closing else self._line_ends.get(end)
+            gap = _gap_before(bare) or next_line
+            found, ending = self._with_appended(self._with_arguments(bare, end), end, gap)
+        if closing and isinstance(
+            last := closing[0].whitespace_before, cst.ParenthesizedWhitespace
+        ):
+            closing[0] = cst.RightParen(last.with_changes(first_line=ending))
+        elif closing or end not in self._line_ends:
+            self._comments += filter(None, [ending.comment])
+        self._last_line_end = ending
         return found.with_changes(
-            lpar=[*updated_node.lpar, *found.lpar], rpar=[*found.rpar, *updated_node.rpar]
+            lpar=[*updated_node.lpar, *found.lpar], rpar=[*found.rpar, *closing]
         )
 
-    def _with_appended(self, call: cst.Call, end: tuple[int, int]) -> cst.Call:
-        links = [*self._at(Append, end), *self._at(Move, end, "after")]
-        dot = call.func.dot if isinstance(call.func, cst.Attribute) else cst.Dot()
-        if isinstance(dot.whitespace_before, cst.ParenthesizedWhitespace):  # One link a line.
-            plain = {"first_line": cst.TrailingWhitespace(), "empty_lines": ()}
-            dot = dot.with_changes(whitespace_before=dot.whitespace_before.with_changes(**plain))
-        for edit in sorted(links, key=lambda edit: edit.rank):
+    def visit_Attribute_dot(self, node: cst.Attribute) -> None:
+        self._ending_before[node] = self._last_line_end
+
+    def leave_Attribute(
+        self, original_node: cst.Attribute, updated_node: cst.Attribute
+    ) -> cst.Attribute:
+        """In a chain, the comment at the end of a link's line belongs to the next link's dot."""
+        gap, value = updated_node.dot.whitespace_before, original_node.value
+        if not (isinstance(value, cst.Call) and isinstance(gap, cst.ParenthesizedWhitespace)):
+            return updated_node
+        gap = gap if value.rpar else gap.with_changes(first_line=self._ending_before[original_node])
+        return updated_node.with_changes(dot=updated_node.dot.with_changes(whitespace_before=gap))
+
+    def _with_appended(
+        self, call: cst.Call, end: tuple[int, int], gap: cst.ParenthesizedWhitespace | None
+    ) -> tuple[cst.Call, cst.TrailingWhitespace]:
+        """Return the call with its new links, and how the last one's line ends.
+
+        With a `gap`, each link gets a line of its own.
+        """
+        ending = (
+            self._line_ends[end].first_line if end in self._line_ends else cst.TrailingWhitespace()
+        )
+        for edit in sorted(
+            [*self._at(Append, end), *self._at(Move, end, "after")], key=lambda edit: edit.rank
+        ):
             if isinstance(edit, Append):
                 link: Any = cst.parse_expression(f"_.{self._code(edit.code)}")
             else:
                 moved = edit.site.line, edit.site.column
                 link = self._with_arguments(self._calls[moved], moved)
-            method = link.func.with_changes(value=call, dot=dot)
-            call = link.with_changes(func=method, lpar=(), rpar=())
-            call = call if isinstance(edit, Append) else self._with_appended(call, moved)
-        return call
+            above = own.empty_lines if (own := _gap_before(link)) else ()
+            if gap:
+                dot = cst.Dot(gap.with_changes(first_line=ending, empty_lines=above))
+            else:
+                dot = cst.Dot()
+                self._comments += filter(None, [ending.comment, *(line.comment for line in above)])
+            call = link.with_changes(
+                func=link.func.with_changes(value=call, dot=dot), lpar=(), rpar=()
+            )
+            ending = cst.TrailingWhitespace()
+            if isinstance(edit, Move):
+                call, ending = self._with_appended(call, moved, gap)
+        return call, ending
 
     def _with_arguments(self, call: cst.Call, end: tuple[int, int]) -> cst.Call:
         first = call.args[0].value if call.args else cst.Name("None")
@@ -187,6 +239,8 @@ class _Editor(cst.CSTTransformer):
     def leave_SimpleStatementLine(
         self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
     ) -> Any:
+        above = [*updated_node.leading_lines, *(cst.EmptyLine(comment=c) for c in self._comments)]
+        updated_node, self._comments = updated_node.with_changes(leading_lines=above), []
         if _assigns_to_itself(updated_node) and not _assigns_to_itself(original_node):
             comment = updated_node.trailing_whitespace.comment
             kept = [
@@ -272,6 +326,12 @@ class _Editor(cst.CSTTransformer):
             return found
         comments = [line for line in updated_node.leading_lines if line.comment]
         return cst.FlattenSentinel([*new, updated_node.with_changes(leading_lines=gap + comments)])
+
+
+def _gap_before(call: cst.Call) -> cst.ParenthesizedWhitespace | None:
+    """Return the line break before a method's dot, if it has one."""
+    gap = call.func.dot.whitespace_before if isinstance(call.func, cst.Attribute) else None
+    return gap if isinstance(gap, cst.ParenthesizedWhitespace) else None
 
 
 def _assigns_to_itself(line: cst.SimpleStatementLine) -> bool:

@@ -75,4 +75,7 @@ class Versions:
         if not (outcome.measurement and extras.CHECK in outcome.extras):
             cause = for_sharing(plan.redactor.text(outcome.message or outcome.status), "")
             raise CheckFailed(f"it fails ({one_line(cause, _MESSAGE_LENGTH).rstrip('.: ')})")
-        return msgspec.convert(outcome.extras[extras.CHECK], Check)
+        check = msgspec.convert(outcome.extras[extras.CHECK], Check)
+        if not check.losses:
+            raise CheckFailed("it reports no loss or metric")
+        return check

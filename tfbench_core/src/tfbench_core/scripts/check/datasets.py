@@ -14,8 +14,14 @@ from typing import Any
 import tensorflow as tf
 
 from tfbench_core.backends.tensorflow import pipelines, private
-from tfbench_core.contract.check import Behaviour, Pipeline, Site, Sketch, Stage
-from tfbench_core.scripts.check import sketches, source, stage_behaviour
+from tfbench_core.contract.check import Behaviour, LaterUse, Pipeline, Site, Sketch, Stage
+from tfbench_core.scripts.check import (
+    later_changes,
+    sketches,
+    source,
+    stage_behaviour,
+    unseen_calls,
+)
 from tfbench_core.scripts.check.python_code import PythonCode
 from tfbench_core.worker import patching
 
@@ -30,6 +36,9 @@ class Datasets:
 
     def __init__(self) -> None:
         self._sites: dict[Any, Site | None] = {}
+        self._makers: dict[Any, frozenset[str]] = {}
+        """The names of the user's functions that were running when each dataset was made."""
+        self._reached: set[Site | None] = set()
         self._python: dict[Any, PythonCode] = {}
         """By TensorFlow's wrapper of a stage's function."""
         self._tracing: list[PythonCode] = []
@@ -53,12 +62,15 @@ class Datasets:
         for name in ("map", "interleave"):
             patching.wrap(dataset, name, self._in_parallel)
         patching.wrap(dataset, "prefetch", self._prefetch)
-        patching.wrap(private.ITERATOR, "__init__", _without_autotuning)
+        patching.wrap(private.ITERATOR, "__init__", self._iterate)
 
     def _made(self, original: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
         original(dataset, *args, **kwargs)
         if tf.executing_eagerly():
-            self._sites[dataset] = source.current_site()
+            self._sites[dataset], frames = source.current_site(), source.users_frames()
+            self._reached.update(map(source.site_of, frames))
+            names = (frame.f_code.co_qualname.removesuffix(".__init__") for frame in frames)
+            self._makers[dataset] = frozenset(name.rpartition(".")[2] for name in names)
 
     def _traced(self, original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         self._python[wrapper] = code = self._tracing[0] if self._tracing else PythonCode()
@@ -110,6 +122,15 @@ class Datasets:
         self._made_prefetching.add(made := dataset.with_options(tf.data.Options()))
         return made
 
+    def _iterate(self, original: Any, iterator: Any, dataset: Any = None, **kwargs: Any) -> None:
+        """TensorFlow's optimisations read ahead, and its autotuning may stall an iterator's end."""
+        if dataset is not None:
+            options = tf.data.Options()
+            options.autotune.enabled = False
+            options.experimental_optimization.apply_default_optimizations = False
+            self._sites.pop(dataset := dataset.with_options(options), None)
+        original(iterator, dataset, **kwargs)
+
     def _is_random(self, dataset: Any) -> bool:
         stages = private.stages(dataset) if tf.executing_eagerly() else ()
         return any(self._behaviour(s).why_not_repeatable for s in stages if s.kind != "Shuffle")
@@ -118,12 +139,15 @@ class Datasets:
         return [self._python[f] for stage in stages for f in stage.functions if f in self._python]
 
     def _behaviour(self, stage: private.Stage) -> Behaviour:
+        of_ops = stage_behaviour.of_ops(stage)
+        if stage_behaviour.may_read_files(stage) and later_changes.of_the_project().writes_files:
+            of_ops |= Behaviour(changing="may read files, and the job writes some as it trains")
         if not any("PyFunc" in op for op in stage.ops):
-            return stage_behaviour.of_ops(stage)
+            return of_ops
         code = self._code([stage])
         unseen = None if any(each.is_known for each in code) else "runs Python code that is hidden"
         found = (each.behaviour for each in code)
-        return reduce(or_, found, stage_behaviour.of_ops(stage) | Behaviour(state=unseen))
+        return reduce(or_, found, of_ops | Behaviour(state=unseen))
 
     def take_up(self, dataset: Any, role: str) -> int:
         """Read the first batches of two epochs, and return the pipeline's index."""
@@ -167,16 +191,19 @@ class Datasets:
             site=self._sites.get(stage.dataset),
             behaviour=self._behaviour(stage),
             is_in_chain=is_in_chain,
+            later_use=self._later_use(stage),
             is_parallel=stage.calls not in (None, 1) or stage.dataset in self._made_parallel,
             is_elementwise=kind.endswith("Map") and stage_behaviour.is_elementwise(stage),
         )
 
-
-def _without_autotuning(original: Any, iterator: Any, dataset: Any = None, **kwargs: Any) -> None:
-    """Autotuning adds a prefetch and parallel maps by itself, and may stall an iterator's end."""
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    original(iterator, None if dataset is None else dataset.with_options(options), **kwargs)
+    def _later_use(self, stage: private.Stage) -> LaterUse | None:
+        makers = self._makers.get(stage.dataset, frozenset())
+        found = unseen_calls.of(makers, self._reached)
+        # The data that such a function is given may be another pipeline, and a random one.
+        upstream = (
+            self._makers.get(each.dataset, makers) for each in private.stages(stage.dataset)
+        )
+        return "unknown" if found and not all(makers <= each for each in upstream) else found
 
 
 def _first_batches(dataset: Any, pipeline: Pipeline) -> list[Sketch]:

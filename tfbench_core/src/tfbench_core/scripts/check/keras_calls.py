@@ -6,6 +6,7 @@ from inspect import BoundArguments
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfbench_core.backends.keras import models
@@ -17,7 +18,7 @@ from tfbench_core.scripts.check import source
 from tfbench_core.scripts.check.datasets import Datasets
 from tfbench_core.scripts.check.python_code import PythonCode
 from tfbench_core.scripts.keras_call.interception import fit_briefly
-from tfbench_core.worker import first_losses, patching
+from tfbench_core.worker import patching
 
 _STEPS_PER_CALL = 2
 _SAMPLED_BATCHES = 4
@@ -75,35 +76,33 @@ class KerasCalls:
         return None, False
 
     def _recorder(self, package: Any, validation_batch: int) -> Any:
-        training: list[tuple[int, float]] = []
-        validation: list[tuple[int, float]] = []
-        check = self._check
-        check.losses.append(training)
+        check, series = self._check, dict[tuple[str, str], list[tuple[int, float]]]()
 
-        def add(losses: list[tuple[int, float]], at: int, logs: Any) -> None:
-            if (loss := first_losses.of_logs(logs)) is not None:
-                losses.append((at, float(loss)))
+        def add(part: str, at: int, logs: Any) -> None:
+            for name, value in sorted((logs or {}).items()):
+                if np.ndim(value) == 0 and np.isfinite(value):
+                    if (part, name) not in series:
+                        check.losses.append(series.setdefault((part, name), []))
+                    series[part, name].append((at, float(value)))
 
         class Recorder(package.callbacks.Callback):
             steps = batches = 0
 
             def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
                 self.steps += models.steps_per_call(self.model)
-                add(training, self.steps, logs)
+                add("training", self.steps, logs)
                 if self.steps >= FIRST_STEPS:
                     self.model.stop_training = True
 
             def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
                 self.batches += models.steps_per_call(self.model)
-                add(validation, self.batches * validation_batch, logs)
+                add("validation", self.batches * validation_batch, logs)
                 if self.batches >= _STEPS_PER_CALL * VALIDATION_GROWTH:
                     self.model.stop_evaluating = True
 
             def on_test_end(self, logs: Any = None) -> None:
                 if not getattr(self.model, "stop_evaluating", False):
-                    add(validation, _WHOLE_VALIDATION, logs)
-                if validation and validation not in check.losses:
-                    check.losses.append(validation)
+                    add("validation", _WHOLE_VALIDATION, logs)
 
         return Recorder()
 

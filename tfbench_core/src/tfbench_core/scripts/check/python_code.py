@@ -23,7 +23,7 @@ import numpy as np
 
 from tfbench_core.contract.check import Behaviour
 from tfbench_core.contract.training_calls import name_of
-from tfbench_core.scripts.check import source
+from tfbench_core.scripts.check import later_changes, source
 
 _RANDOM_CALL = re.compile(
     r"rand|rng|shuffle|choice|permut|urandom|uuid|\.(sample|rvs|now|today)$|"
@@ -32,7 +32,7 @@ _RANDOM_CALL = re.compile(
 )
 _SIDE_EFFECT = re.compile(
     r"print|(im)?write\w*|(im)?save\w*|dump|to_(csv|json|parquet|pickle)|debug|info|warn(ing)?|"
-    r"log_\w+|add_(scalar|image)s?|set_(description|postfix)|send|read(line|into)?"
+    r"log_\w+|add_(scalar|image)s?|set_(description|postfix)|send|seed|set_state|read(line|into)?"
 )
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 _FRAMEWORKS = "tensorflow", "keras", "tf_keras"
@@ -59,9 +59,10 @@ class PythonCode:
     @property
     def behaviour(self) -> Behaviour:
         self._digest()  # It also finds the functions and generators that those objects hold.
-        changing = source.changing_names()
-        read = self._names | ({"trainable"} if self._for_tracing else set())
-        name = min(read & changing - _KEPT_IN_VARIABLES, default=None)
+        later = later_changes.of_the_project()
+        # A graph holds the attributes of every layer as they were when it was traced.
+        of_layers = later.attributes - _KEPT_IN_VARIABLES if self._for_tracing else set()
+        name = min(self._names & later.names | of_layers, default=None)
         return self._found | Behaviour(changing=name and f"uses `{name}`, which may change")
 
     def remember(self) -> None:
@@ -145,6 +146,9 @@ class PythonCode:
                 is_library = isinstance(value_of(name), ModuleType) and isinstance(node, ast.Call)
                 if not (name in own or is_library):
                     self._found |= Behaviour(state=f"changes `{ast.unparse(target)}`")
+            if isinstance(node, ast.Attribute):  # Its owner may be an argument, such as a config.
+                owner = value_of(source.root(node))
+                self._names.update(() if _is_the_frameworks(owner) else [node.attr])
             if isinstance(node, ast.Call):
                 self._examine_call(node, value_of(name := source.root(node.func)), name in own)
             elif isinstance(node, ast.Name | ast.Attribute) and node not in inner:

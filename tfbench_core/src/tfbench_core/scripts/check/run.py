@@ -15,7 +15,7 @@ from tfbench_core.contract.events import Done, Extra
 from tfbench_core.contract.protocol import Measurement
 from tfbench_core.contract.result import FIRST_STEPS, Trial
 from tfbench_core.results import extras
-from tfbench_core.scripts.check import same_random_numbers
+from tfbench_core.scripts.check import same_random_numbers, source
 from tfbench_core.scripts.check.datasets import Datasets
 from tfbench_core.scripts.check.keras_calls import KerasCalls
 from tfbench_core.scripts.check.steps import Steps
@@ -128,8 +128,6 @@ class _CheckRun:
         else:
             self._steps.updated(self._tracer.layers.values())
         self._take_up(self._drawn_from, "train")
-        if not self._own_losses:
-            self._check.losses.append(self._own_losses)
         # An eager GAN reports each of its updates, and a traced one all of them at once.
         step = sum(
             loop.index * FIRST_STEPS**depth for depth, loop in enumerate(loops.running[::-1])
@@ -143,13 +141,17 @@ class _CheckRun:
 
     def _finish_unless_more_follows(self) -> None:
         is_in_a_loop = any(loop.watcher or loop.site.trains for loop in loops.running)
-        if self._session.finish and not (is_in_a_loop or probes.training_follows()):
+        is_in_fit = self._session.is_tracing_paused  # as in a model's own train_step
+        if self._session.finish and not (is_in_a_loop or is_in_fit or probes.training_follows()):
             self._finish()
 
     def _finish(self) -> NoReturn:
         emit = self._session.recorder.emit
         with self._session.tracing_paused():
             forked.require_same_modules(emit)
+            if any(total for _, total in self._own_losses):
+                self._check.losses.append(self._own_losses)
+            self._check.has_debugging_ops = source.has_debugging_ops()
             self._check.steps = self._steps.describe()
             self._check.pipelines = self._datasets.describe()
             emit(Extra(extras.CHECK, asdict(self._check)))

@@ -1,8 +1,9 @@
-"""Find places in the user's source from running frames, and the names that training changes."""
+"""Find places in the user's source from running frames, and read what its statements change."""
 
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -12,16 +13,15 @@ from traceback import walk_stack
 from types import CodeType, FrameType
 
 from tfbench_core.contract.check import Site
-from tfbench_core.contract.training_calls import FUNCTIONS, name_of, running_nodes
-from tfbench_core.scripts.job.instrumentation import probes
+from tfbench_core.contract.training_calls import name_of
 from tfbench_core.worker import failures
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_DEBUGGING_OP = re.compile(r"check_numerics|\bAssert$|\bassert_\w+$(?<!cardinality)|\w\.print$")
 MUTATING_METHODS = {
     *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear"),
     *("update", "add", "discard", "setdefault", "sort", "reverse", "fill", "put", "seek"),
 }
-_CONSTRUCTORS = "__init__", "__post_init__", "build"
 
 
 def is_editable(file: str) -> bool:
@@ -36,10 +36,12 @@ def users_frames() -> list[FrameType]:
 
 def current_site() -> Site | None:
     """Return the call that the user's code is making."""
-    for frame in users_frames():
-        _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-        return Site(frame.f_code.co_filename, line, column) if line and column else None
-    return None
+    return next(map(site_of, users_frames()), None)
+
+
+def site_of(frame: FrameType) -> Site | None:
+    _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return Site(frame.f_code.co_filename, line, column) if line and column else None
 
 
 @cache
@@ -91,59 +93,24 @@ def mutated(node: ast.AST) -> ast.expr | None:
     if isinstance(node, ast.Call):
         if isinstance(node.func, ast.Attribute) and node.func.attr in MUTATING_METHODS:
             return node.func.value
-        if name_of(node.func) in ("shuffle", "next", "setattr") and node.args:
+        if name_of(node.func) in ("shuffle", "next", "setattr", "copyto") and node.args:
             return node.args[0]
     return None
 
 
-def changing_names() -> set[str]:
-    """Return the variables and attributes that may change once training has begun."""
+def project() -> dict[str, ast.Module]:
+    """Return the source of all of the user's modules that have been imported."""
     files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
-    own = [file for file in files if isinstance(file, str) and is_editable(file)]
-    return {name for file in own for name in _changing_in(file)}
+    return {file: tree(file) for file in files if isinstance(file, str) and is_editable(file)}
 
 
-@cache
-def _changing_in(file: str) -> set[str]:
-    module, found = tree(file), set[str]()
-    scopes = [node for node in ast.walk(module) if isinstance(node, FUNCTIONS)]
-    for body in (module.body, *(scope.body for scope in scopes)):
-        for node in _while_training(body):
-            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-                found.add(node.id)
-            elif target := mutated(node):
-                found.add(_last_name(target))
-    for function in (node for node in ast.walk(module) if isinstance(node, Function)):
-        if getattr(function, "name", "") not in _CONSTRUCTORS:  # Any other may be a callback.
-            found.update(_changed_by(function))
-    return found
-
-
-def _while_training(block: list[ast.stmt]) -> Iterator[ast.AST]:
-    training = [index for index, each in enumerate(block) if probes.training.count(each)]
-    if not training:
-        return
-    first, *later = block[training[0] : training[-1] + 1]
-    if isinstance(first, ast.If | ast.With | ast.Try) and not later:
-        yield from _while_training([*first.body, *getattr(first, "orelse", ())])
-    else:
-        yield from (node for each in (first, *later) for node in running_nodes(each))
-
-
-def _changed_by(function: Function) -> Iterator[str]:
-    own, freezing = assigned([function]) - {"self"}, set[ast.AST]()
-    for node in ast.walk(function):
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            yield from node.names
-        elif isinstance(node, ast.Assign) and getattr(node.value, "value", None) is False:
-            freezing.update(each for each in node.targets if name_of(each) == "trainable")
-        elif target := mutated(node):
-            is_shared = isinstance(target, ast.Attribute) or root(target) not in own
-            if is_shared and target not in freezing:
-                yield _last_name(target)
-
-
-def _last_name(node: ast.AST) -> str:
+def last_name(node: ast.AST) -> str:
+    """Return `b` for `a.b[0]`."""
     while isinstance(node, ast.Subscript):
         node = node.value
     return name_of(node)
+
+
+def has_debugging_ops() -> bool:
+    calls = (node for node in walk(project().values()) if isinstance(node, ast.Call))
+    return any(_DEBUGGING_OP.search(ast.unparse(call.func)) for call in calls)

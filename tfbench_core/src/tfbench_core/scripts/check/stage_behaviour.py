@@ -24,6 +24,7 @@ _HARMLESS_STATEFUL_OPS = re.compile(
     r"Assert|ReadFile|LookupTable(Find|Size)V2|If|While|Case|StatefulPartitionedCall|"
     r"(Eager)?PyFunc|\w+Dataset(V\d)?"
 )
+_READS_FILES = re.compile(r"ReadFile|TextLine|TFRecord|FixedLengthRecord|Csv|CSV|PyFunc")
 _READS_A_VARIABLE = re.compile(r"ReadVariableOp|ResourceGather\w*|VariableShape")
 _MIXING_OPS = re.compile(
     r"Max|Min|Sum|Mean|Prod|All|Any|Arg(Max|Min)|Cum\w+|Unique\w*|TopK\w*|Where|\w*Segment\w+|"
@@ -50,6 +51,10 @@ def of_ops(stage: private.Stage) -> Behaviour:
         state=f"has the op {writing[0]}, which keeps state" if writing else None,
         changing="reads a variable" if others else None,
     )
+
+
+def may_read_files(stage: private.Stage) -> bool:
+    return any(map(_READS_FILES.search, (stage.kind, *stage.ops)))
 
 
 def is_elementwise(stage: private.Stage) -> bool:
