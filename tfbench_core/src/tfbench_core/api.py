@@ -25,7 +25,7 @@ from tfbench_core.experiments import sweep as sweeping
 from tfbench_core.experiments.ab import run as comparing
 from tfbench_core.experiments.bisect import search as bisecting
 from tfbench_core.experiments.setup import Setup, opened
-from tfbench_core.experiments.tune import search as tuning
+from tfbench_core.experiments.tune import run as tuning
 from tfbench_core.planning.options import DEFAULT_OUTPUT, RunOptions, interpreter, way_to_isolate
 from tfbench_core.planning.plan import make_plan
 from tfbench_core.results import store

@@ -13,7 +13,7 @@ from tfbench_core.cli import output
 from tfbench_core.cli.experiment import print_answer, sets_up
 from tfbench_core.cli.options import seconds, selector_argument
 from tfbench_core.experiments.setup import Setup
-from tfbench_core.experiments.tune.search import BUDGET, tune
+from tfbench_core.experiments.tune.run import BUDGET, tune
 
 
 @click.command("tune")

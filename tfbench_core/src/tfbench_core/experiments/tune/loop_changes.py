@@ -14,7 +14,7 @@ from tfbench_core.experiments.tune.edits import SetArgument, SetAttribute, Trace
 from tfbench_core.experiments.tune.sources import Sources
 
 _MOST_STEPS_PER_CALL = 32  # More would gain little, and leave the progress bar standing.
-_WORKERS = 4
+_WORKERS = 8
 _XLA_DROPS = "XLA would leave out the code's assertions or tf.print"
 
 

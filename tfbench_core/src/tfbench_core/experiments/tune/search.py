@@ -19,28 +19,25 @@ from tfbench_core.contract.result import Result
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.ab.pairs import Interleaving
 from tfbench_core.experiments.ab.sides import Sides
-from tfbench_core.experiments.setup import Setup, save_answer
+from tfbench_core.experiments.setup import save_answer
 from tfbench_core.experiments.tune import order, patch_file, snippets
 from tfbench_core.experiments.tune.script_search import ScriptSearch
-from tfbench_core.experiments.tune.versions import CheckFailed, Versions, can_be_edited
+from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants, require_steps
 from tfbench_core.results import extras, identity
 from tfbench_core.running import executor, forks, runner
-from tfbench_core.running.budget import Budget
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings.backends import BACKENDS
 from tfbench_core.settings.spelling import spell
 from tfbench_core.settings.table import DEFAULTS
 from tfbench_core.settings.workloads import workload_of
 
-BUDGET = 300.0
 _LEAST_PAIRS, _MOST_PAIRS = 3, 5  # an interval from two pairs is too wide to confirm anything
 _CONFIRMING = replace(fairness.THOROUGH, most=5.0)
 _PAIR_TO_ONE = 1.5  # two sides start at once, but are timed one after the other
 _MARGIN = 1.15  # trials of one kind differ in length
 _MEMORY_SHARE = 0.8
 _ON_ANY_BACKEND = "steps_per_call", "allocator", "precision"
-_PASSED_BY_A_CHECK_RUN = {"eager", "precision", "batch_size", "feed", "device", "call"}
 
 
 @dataclass(frozen=True)
@@ -67,48 +64,7 @@ class _Point:
         return {k: v if k in found.used else planned[k] for k, v in self.result.settings.items()}
 
 
-def tune(
-    setup: Setup,
-    *,
-    budget: float,
-    patch: Path | None,
-    search_batch_size: bool,
-    search_precision: bool,
-    search_backend: bool,
-    search_workload: bool,
-) -> Tuning:
-    """A script's code is tuned, unless something is to be searched that only a setting changes."""
-    variants = Variants(setup, "tune", Budget(budget))
-    searched = {
-        "batch_size": search_batch_size,
-        "precision": search_precision,
-        "backend": search_backend,
-        "workload": search_workload,
-    }
-    asked = {key for key in searched if searched[key]}
-    if fixed := asked & variants.given.keys():
-        raise UsageError(f"--set {min(fixed)} fixes what was to be searched. Drop one of the two.")
-    obstacle = _why_no_patch(variants, asked)
-    if patch:
-        if obstacle:
-            raise UsageError(
-                f"There can be no --patch: {obstacle}. Without it, tune gives settings."
-            )
-        patch_file.require_writable(patch)
-    return _Tuner(variants, asked).run(edits_code=not obstacle, patch=patch)
-
-
-def _why_no_patch(variants: Variants, searched: set[str]) -> str | None:
-    if not can_be_edited(variants):
-        return "tfbench changes only a script in a .py file that trains on TensorFlow"
-    if searched:
-        return f"{min(searched)} is searched as a setting"
-    if given := variants.given.keys() & _PASSED_BY_A_CHECK_RUN:
-        return f"with --set {min(given)}, the script does not run as it is written"
-    return None
-
-
-class _Tuner:
+class Tuner:
     """A greedy search: a change stays if it is over the threshold faster than the best so far."""
 
     def __init__(self, variants: Variants, searched: set[str]) -> None:
