@@ -148,7 +148,7 @@ model.fit(np.ones((640, 4)), np.ones((640, 1)), epochs=50, verbose=0)
 
 def test_a_forked_script_draws_its_own_numbers_and_its_set_up_includes_the_import(tfbench):
     tfbench.write("train.py", SCRIPT.format("os.environ['TF_CPP_MIN_LOG_LEVEL'] = '3'"))
-    tfbench("ab", "train.py", "--trials=1", "--set=seconds=0.3", code=4)
+    tfbench("sweep", "train.py", "--trials=1", "--vary=seconds=0.3,0.4")  # `ab` would seed them.
     (parent, _, *one), (same, _, *other) = seen(tfbench)
     assert parent == same and all(a != b for a, b in zip(one, other, strict=True))
     for result in tfbench.saved():
