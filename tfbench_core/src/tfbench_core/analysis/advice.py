@@ -39,9 +39,9 @@ class Evidence:
     times: StepTimes
     settings: Settings
     fusing: Settings
-    has_eager_loop: bool = False
+    has_eager_loop: bool
     """Whether a script's own loop has no tf.function."""
-    leaking_part: str | None = None
+    leaking_part: str | None
     """A sentence on a leak outside the steps."""
     profile: Profile
     retracing: Retracing | None

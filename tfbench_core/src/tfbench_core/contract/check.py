@@ -14,7 +14,7 @@ VALIDATION_GROWTH = 8
 LaterUse = Literal["other data", "unknown"]
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Site:
     """A call in the user's code, by where it ends. `column` counts bytes of UTF-8."""
 

@@ -134,7 +134,7 @@ def _with_parts(
         times=times,
         settings=real.settings,
         fusing=fusing,
-        has_eager_loop=real.settings["eager"] and variants.is_fixed({"eager": False}),
+        has_eager_loop=_has_eager_loop(variants, real),
         leaking_part=seen.extras.get(LEAKING_PART),
         profile=parts,
         retracing=profiles.retracing(real),
@@ -198,12 +198,15 @@ def _run_as_given(variants: Variants) -> Job:
     return job
 
 
+def _has_eager_loop(variants: Variants, result: Result) -> bool:
+    """Whether a script's own loop has no tf.function."""
+    return bool(result.settings["eager"]) and variants.is_fixed({"eager": False})
+
+
 @contextmanager
 def _traced_step(variants: Variants, seen: Result) -> Iterator[dict[str, str]]:
     """Yield the files in which a script's eager step is a tf.function. No setting can do that."""
-    if not (
-        seen.settings["eager"] and variants.is_fixed({"eager": False}) and can_be_edited(variants)
-    ):
+    if not (_has_eager_loop(variants, seen) and can_be_edited(variants)):
         yield {}
         return
     with closing(Versions(variants)) as versions:
@@ -244,7 +247,7 @@ def _parts(
         parts[_FUSED] = fused
     else:
         variants.notes.append(_NOT_FUSED)
-        if seen.settings["eager"] and variants.is_fixed({"eager": False}):
+        if _has_eager_loop(variants, seen):
             variants.notes.append("The loop is eager. @tf.function on its step is often faster.")
     return parts
 

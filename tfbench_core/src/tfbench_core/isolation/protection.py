@@ -63,6 +63,7 @@ class Protection:
         `words` are the process's arguments and variables, of which some may name a path.
         """
         checkout = self.checkout
+        shows_other_code = bool(checkout or layout.copied)
 
         def real(paths: Iterable[str]) -> list[str]:
             resolved = map(os.path.realpath, paths)
@@ -73,7 +74,7 @@ class Protection:
         with ExitStack() as stack:
             allowed = real(self.allow_write)
             writable = outermost([*allowed, *real(layout.writable)])
-            for path in writable if self.way != "none" or checkout or layout.copied else ():
+            for path in writable if self.way != "none" or shows_other_code else ():
                 _create(path, stack, is_file=path in allowed and path.endswith(_FILE_ENDINGS))
             layout = replace(
                 layout,
@@ -85,7 +86,7 @@ class Protection:
             )
             if checkout:
                 layout = _with_checkout(layout, checkout, kept=[cwd, *named, *writable])
-            kind = _VIEWS.get(self.way, MirrorView if layout.copied or checkout else View)
+            kind = _VIEWS.get(self.way, MirrorView if shows_other_code else View)
             yield stack.enter_context(kind(layout, checkout, self.limit))
 
 

@@ -37,8 +37,6 @@ class Session:
             workload == "input" or request.scenario.feed == "cached"
         )
         """Whether whole epochs are timed. Otherwise, the steps of one call are."""
-        self.looks_for_leaks = request.turns is None and request.scenario.allocator != "pool"
-        """A comparison judges memory by itself, and a pool grows for long without a leak."""
         self._chosen_call = request.scenario.options["call"]
         self.times_every_call = self.projects_the_job and not self._chosen_call
         self.calls, self.was_cut_short = 0, False

@@ -360,14 +360,10 @@ def _with_keyword(call: cst.Call, name: str, value: cst.BaseExpression) -> cst.C
         others or isinstance(last.comma, cst.Comma)
     ):
         # A comment at the end of the last argument's line stays there.
-        has_a_line = isinstance(end, cst.ParenthesizedWhitespace)
-        ending = (
-            end.first_line
-            if isinstance(end, cst.ParenthesizedWhitespace)
-            else cst.TrailingWhitespace()
-        )
+        ending = cst.TrailingWhitespace()
+        if isinstance(end, cst.ParenthesizedWhitespace):
+            ending, end = end.first_line, end.with_changes(first_line=ending)
         gap = gap.with_changes(first_line=ending, empty_lines=())
-        end = end.with_changes(first_line=cst.TrailingWhitespace()) if has_a_line else end
     else:
         gap = cst.SimpleWhitespace(" ")
     if isinstance(last.comma, cst.Comma):

@@ -15,9 +15,13 @@ from tfbench_core.contract.check import Check
 from tfbench_core.contract.errors import OutOfTime
 from tfbench_core.contract.job import JOB_TIME
 from tfbench_core.contract.result import HEADLINE, Result
-from tfbench_core.experiments.ab.pairs import Interleaving
-from tfbench_core.experiments.ab.sides import Sides
-from tfbench_core.experiments.tune import input_changes, loop_changes, patch_file, snippets
+from tfbench_core.experiments.tune import (
+    confirmation,
+    input_changes,
+    loop_changes,
+    patch_file,
+    snippets,
+)
 from tfbench_core.experiments.tune.change import Change, Part
 from tfbench_core.experiments.tune.edits import Edit, Prelude
 from tfbench_core.experiments.tune.versions import CheckFailed, Versions
@@ -29,8 +33,6 @@ from tfbench_core.settings.allocator import SECONDS_PER_FAULT
 
 _LEAST_EXPECTED, _WORTH_ADVICE = 0.025, 0.1
 _CLEAR_GAIN, _LARGE_GAIN = 1.15, 1.5
-_MOST_PAIRS = 5
-_MARGIN = 1.15  # Trials of one kind differ in length.
 _CALL_SECONDS = 1e-3  # about what Keras spends on a step beside the step itself
 _LEAST_CHECK_SECONDS = 60.0
 
@@ -215,7 +217,7 @@ class ScriptSearch:
 
     def _reserve(self) -> float:
         """The seconds to keep for the confirmation."""
-        return _MARGIN * (self._confirming_pairs * self._pair + self._check_seconds)
+        return confirmation.MARGIN * (self._confirming_pairs * self._pair + self._check_seconds)
 
     def _confirm(self) -> None:
         """Hold the patched files against the user's, in new trials and with no flag of ours."""
@@ -227,26 +229,19 @@ class ScriptSearch:
             if why := self._why_not_the_same(edits, {}):
                 found.notes.append(f"There is no patch, because with {self.best_so_far}, {why}.")
                 return
-        fitting = int(self._budget.left / (_MARGIN * self._pair))
-        pairs = max(2, min(_MOST_PAIRS, fitting))
+        fitting = int(self._budget.left / (confirmation.MARGIN * self._pair))
+        pairs = max(2, min(confirmation.MOST_PAIRS, fitting))
         plans = [
             self._variants.plan({}, edited=files, trials=pairs)
             for files in ({}, self._versions.files(edits))
         ]
-        sides = Sides(self._variants.setup, plans, metric=self._metric)
-        self._variants.jobs += [sides.a, sides.b]
-        self._observer.note(f"Confirming the patch in {pairs} new pairs of trials")
-        row = Interleaving(sides, self._budget, self._observer, pairs=pairs).run()
+        row, sides = confirmation.run(self._variants, plans, "the patch", pairs, self._metric)
         found.confirmation = replace(row, same_results=True)
         if row.verdict == "faster":
             self._recommend(row, changes, edits)
             self._note_job_times(sides.a.result, sides.b.result, row)
         else:
-            why = f"They gave {row.change}." if row.low else row.message or ""
-            found.notes.append(
-                f"New trials did not confirm this: {self.best_so_far}. {why} A larger --budget or "
-                "a quieter machine may settle it."
-            )
+            found.notes.append(confirmation.why_not(row, f"this: {self.best_so_far}"))
 
     def _recommend(self, row: Comparison, changes: Sequence[Change], edits: Sequence[Edit]) -> None:
         found, sources = self._found, self._versions.sources

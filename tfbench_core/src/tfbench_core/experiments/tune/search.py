@@ -17,10 +17,8 @@ from tfbench_core.analysis.verdicts import THRESHOLD
 from tfbench_core.contract.errors import BenchmarkError, UsageError
 from tfbench_core.contract.result import Result
 from tfbench_core.experiments import fairness
-from tfbench_core.experiments.ab.pairs import Interleaving
-from tfbench_core.experiments.ab.sides import Sides
 from tfbench_core.experiments.setup import save_answer
-from tfbench_core.experiments.tune import order, patch_file, snippets
+from tfbench_core.experiments.tune import confirmation, order, patch_file, snippets
 from tfbench_core.experiments.tune.script_search import ScriptSearch
 from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants, require_steps
@@ -32,10 +30,9 @@ from tfbench_core.settings.spelling import spell
 from tfbench_core.settings.table import DEFAULTS
 from tfbench_core.settings.workloads import workload_of
 
-_LEAST_PAIRS, _MOST_PAIRS = 3, 5  # an interval from two pairs is too wide to confirm anything
+_LEAST_PAIRS = 3  # an interval from two pairs is too wide to confirm anything
 _CONFIRMING = replace(fairness.THOROUGH, most=5.0)
 _PAIR_TO_ONE = 1.5  # two sides start at once, but are timed one after the other
-_MARGIN = 1.15  # trials of one kind differ in length
 _MEMORY_SHARE = 0.8
 _ON_ANY_BACKEND = "steps_per_call", "allocator", "precision"
 
@@ -157,7 +154,7 @@ class Tuner:
         if (
             start.settings["eager"]
             and support.has("train")
-            and "eager" not in start.result.extras.get(extras.FIXED, ())
+            and not variants.is_fixed({"eager": False})
         ):
             notes.append("It runs eagerly, which rules out XLA. Try again with --set eager=false.")
         longest_call = step_rate.timed_steps(start.result.trials[0]) / step_rate.LEAST_CALLS
@@ -324,13 +321,10 @@ class Tuner:
         return f"{', '.join(dict.fromkeys(ignored))} not as asked" if ignored else None
 
     def _confirm(self) -> None:
-        """Compare the winner with the user's own settings, allocator included, in new trials.
-
-        The search's trials chose the winner, so they overstate its gain.
-        """
+        """Compare the winner with the user's own settings, allocator included, in new trials."""
         start, best, found = self._start, self._best, self._found
         flags = self._variants.as_flags(best.changes)
-        pairs = min(_MOST_PAIRS, int(self._left() / self._pair_cost()))
+        pairs = min(confirmation.MOST_PAIRS, int(self._left() / self._pair_cost()))
         if pairs < _LEAST_PAIRS:
             found.notes.append(f"There was no time left to confirm {flags}. Raise --budget.")
             return
@@ -344,23 +338,15 @@ class Tuner:
             )
             for each in (pinned, best.changes)
         ]
-        sides = Sides(self._variants.setup, plans)
-        self._variants.jobs += [sides.a, sides.b]
-        self._say(f"Confirming {spell(best.changes)} in {pairs} new pairs of trials")
-        found.confirmation = row = Interleaving(
-            sides, self._budget, self._variants.setup.observer, pairs=pairs
-        ).run()
+        row, _ = confirmation.run(self._variants, plans, spell(best.changes), pairs)
+        found.confirmation = row
         if row.verdict == "faster" and row.ratio and row.low and row.high:
             found.best["set"] = changes = self._base | best.changes
             found.ratio, found.low, found.high = row.ratio, row.low, row.high
             found.flags = self._variants.as_flags(changes)
             found.code = snippets.lines(changes, best.settings)
             return
-        why = f"They gave {row.change}." if row.low else row.message or ""
-        found.notes.append(
-            f"New trials did not confirm {flags}. {why} A larger --budget or a quieter machine may "
-            "settle it."
-        )
+        found.notes.append(confirmation.why_not(row, flags))
 
     def _log(self, point: _Point, outcome: str) -> None:
         """A rate is given at the machine's first speed, so that it agrees with its ratio."""
@@ -388,4 +374,4 @@ class Tuner:
 
     def _reserve(self) -> float:
         """The seconds to keep for confirming the winner."""
-        return _MARGIN * _LEAST_PAIRS * self._pair_cost()
+        return confirmation.MARGIN * _LEAST_PAIRS * self._pair_cost()

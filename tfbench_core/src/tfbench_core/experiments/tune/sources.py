@@ -6,6 +6,7 @@ import ast
 import os
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -30,6 +31,7 @@ class Sources:
             self.root = outside_git
         self._texts: dict[str, bytes | None] = {}
         self._trees: dict[str, ast.Module] = {}
+        self._path_to = cache(self._find_path)
 
     def text(self, file: str) -> bytes | None:
         """Return None for a file that is not to be edited."""
@@ -57,7 +59,7 @@ class Sources:
             file: _rewriting().apply(self.text(file) or b"", own) for file, own in by_file.items()
         }
 
-    def _path_to(self, site: Site | None) -> list[ast.AST]:
+    def _find_path(self, site: Site | None) -> list[ast.AST]:
         """Return the nodes from the module down to a site's call, or none."""
         if site is None or self.text(site.file) is None:
             return []

@@ -50,10 +50,11 @@ def _find(modules: tuple[ast.Module, ...]) -> LaterChanges:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
     }
     places = [(node, set[str]()) for node in in_training]
+    harmless = {*_CONSTRUCTORS, *_only_called_to_set_up(modules, in_training)}
     for function in functions:  # Any other than these may be a callback.
-        name = getattr(function, "name", "")
-        if not (name in _CONSTRUCTORS or _only_sets_up(name, modules, in_training)):
-            places += ((node, _new_objects(function)) for node in ast.walk(function))
+        if getattr(function, "name", "") not in harmless:
+            own = _new_objects(function)
+            places += ((node, own) for node in ast.walk(function))
     for node, own in places:
         if isinstance(node, ast.Global | ast.Nonlocal):
             found.names.update(node.names)
@@ -82,8 +83,8 @@ def _while_training(block: list[ast.stmt]) -> Iterator[ast.AST]:
         yield from (node for each in (first, *later) for node in running_nodes(each))
 
 
-def _only_sets_up(name: str, modules: tuple[ast.Module, ...], in_training: set[ast.AST]) -> bool:
-    """Whether a function that does not train is only called by the main code, outside training."""
+def _only_called_to_set_up(modules: tuple[ast.Module, ...], in_training: set[ast.AST]) -> set[str]:
+    """Return the names whose every use is a call by the main code, outside training."""
     statements = [each for module in modules for each in module.body]
     statements += [
         s
@@ -94,11 +95,10 @@ def _only_sets_up(name: str, modules: tuple[ast.Module, ...], in_training: set[a
     nodes = (node for statement in statements for node in running_nodes(statement))
     called = {n.func for n in nodes if isinstance(n, ast.Call) and n not in in_training}
     called -= {*source.walk(each for each in source.walk(modules) if isinstance(each, ast.Lambda))}
-    uses = [node for node in source.walk(modules) if name and name_of(node) == name]
-    return bool(uses) and called.issuperset(uses)
+    used_otherwise = {name_of(node) for node in source.walk(modules) if node not in called}
+    return set(map(name_of, called)) - used_otherwise - {""}
 
 
-@cache
 def _new_objects(function: Function) -> set[str]:
     """Return a function's variables that never stand for an object from outside it."""
     aliases = {name for name, _ in _bindings(function)}

@@ -25,7 +25,7 @@ MUTATING_METHODS = {
 
 
 def is_editable(file: str) -> bool:
-    return failures.is_users(file) and "-packages" not in file and file.endswith(".py")
+    return file.endswith(".py") and "-packages" not in file and failures.is_users(file)
 
 
 def users_frames() -> list[FrameType]:

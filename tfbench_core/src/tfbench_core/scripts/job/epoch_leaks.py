@@ -20,12 +20,13 @@ _LEAST_TIMES = 4
 class EpochLeaks:
     """A leak keeps memory every time. The first time does not count, since it traces and caches."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_on: bool = True) -> None:
+        self._parts = ("validation", "callbacks") if is_on else ()
         self._seen: dict[Cost, list[tuple[int, int]]] = defaultdict(list)
 
     @contextmanager
     def watching(self, cost: Cost) -> Iterator[None]:
-        before = cost.part in ("validation", "callbacks") and host.resident_memory()
+        before = cost.part in self._parts and host.resident_memory()
         yield
         if before:
             self._seen[cost].append((before, host.resident_memory()))

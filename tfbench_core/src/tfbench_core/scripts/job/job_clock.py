@@ -17,9 +17,9 @@ from tfbench_core.worker.timing.phases import Phases
 
 
 class JobClock:
-    def __init__(self, phases: Phases) -> None:
+    def __init__(self, phases: Phases, *, looks_for_leaks: bool = False) -> None:
         self.ledger = Ledger(phases.clock)
-        self.leaks = EpochLeaks()
+        self.leaks = EpochLeaks(is_on=looks_for_leaks)
         self.periodic = Periodic(self.ledger)
         self.timers: list[StepTimer] = []
         self.running: StepTimer | None = None

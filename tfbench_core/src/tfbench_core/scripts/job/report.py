@@ -66,7 +66,7 @@ def finish(session: Session, clock: JobClock, later: LaterWork, outline: Outline
         _record_job(main, clock, totals, outline)
         _doubt_what_was_not_seen(main, totals, outline)
         _doubt_before_a_later_phase(main, later)
-        if session.looks_for_leaks and (leak := clock.leaks.warning()):
+        if leak := clock.leaks.warning():
             recorder.attach(extras.LEAKING_PART, leak)
             recorder.warn(leak)
     elif (step := main.estimate()) and step.examples:

@@ -56,7 +56,10 @@ class _Progress:
 
 class Sampler:
     def __init__(self, session: Session) -> None:
-        self.session, self.clock = session, JobClock(session.recorder.phases)
+        request, self.session = session.request, session
+        # A comparison judges memory by itself, and a pool grows for long without a leak.
+        looks_for_leaks = request.turns is None and request.scenario.allocator != "pool"
+        self.clock = JobClock(session.recorder.phases, looks_for_leaks=looks_for_leaks)
         self.outline = report.Outline(has_an_end=session.times_every_call)
         self._ledger, self._periodic = self.clock.ledger, self.clock.periodic
         self._ledger.add_set_up(forked.import_seconds())
@@ -267,7 +270,7 @@ class Sampler:
             is_in_time and self._needs_steps(timer, since)
         ):
             return True
-        if is_in_time and self.session.looks_for_leaks and self.clock.leaks.needs_more_epochs:
+        if is_in_time and self.clock.leaks.needs_more_epochs:
             return True
         if self.clock.awake() + self.clock.stalled - timers[0].began > self._pace.patience:
             return False
