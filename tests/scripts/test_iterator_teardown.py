@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-pytestmark = pytest.mark.extended
+pytestmark = pytest.mark.usefixtures("tf")  # It must configure TensorFlow before any use.
 
 
 class Resource:
