@@ -1,7 +1,7 @@
 """What `tune --patch` makes of slow scripts, by their own clocks: `patches.py [NAME ...]`.
 
 Each script of slow_scripts/ runs in full under plain Python three ways: as it is, tuned by hand,
-and with tfbench's patch. The times are of the whole process.
+and with tfbench's patch. The times are of the whole process. `well_tuned` should get no patch.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def compare(name: str) -> tuple[float, float]:
     """Return the patched script's speed over the hand-tuned one's, and over the original's."""
     script, by_hand = Path(f"{name}.py"), Path(f"{name}_by_hand.py")
     script.write_text(text := (SCRIPTS / script).read_text())
-    for old, new in BY_HAND[name]:
+    for old, new in BY_HAND.get(name, ()):
         assert text.count(old) == 1, old
         text = text.replace(old, new)
     by_hand.write_text(text)
@@ -52,6 +52,7 @@ def compare(name: str) -> tuple[float, float]:
     patched = seconds(sys.executable, script)
     print(f"{name}: {before:.1f} s, by hand {tuned:.1f} s, patched {patched:.1f} s")
     print(f"  tune took {took:.0f} s, and said {found['ratio']:.2f}; it is {before / patched:.2f}")
+    print(f"  its times of the job: {found['job_time']}")
     for each in found["tried"][1:]:
         print(f"  {each.get('change')}: {each['outcome']}, {each['ratio'] or 0:.2f}")
     print(*(f"  {each}\n" for each in (*found["advice"], *found["notes"])), sep="", flush=True)

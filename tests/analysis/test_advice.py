@@ -55,7 +55,7 @@ def test_recompiling_is_its_own_verdict(sim):
     again = Retracing(by_xla=True, times=9, steps=9, varies=["the shape of x, (32, 8 to 57, 4)"])
 
     def recompiles(s):
-        return s["feed"] != "cached" and s["workload"] != "input"
+        return s["xla"] and s["feed"] != "cached" and s["workload"] != "input"
 
     sim.step = lambda s: costs(1, 4)(s) + 0.095 * recompiles(s)
     sim.extras = lambda s: {extras.RETRACING: asdict(again)} if recompiles(s) else {}
@@ -76,7 +76,7 @@ def test_a_slow_callback_and_a_leak_come_before_other_advice(sim):
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_only_tensorflow_is_advised_to_do_without_xla(sim, backend):
-    sim.step = costs(1, 50)
+    sim.step = lambda s: costs(1, 50 if s["xla"] else 40)(s)
     found = sim.json("diagnose", "sim:plain", "--set=xla=true", f"--set=backend={backend}")
     advised = [tip["set"] for tip in found["advice"]]
     assert ({"xla": False} in advised) == (backend == "tensorflow")

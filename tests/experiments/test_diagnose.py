@@ -119,17 +119,17 @@ def test_a_slow_real_run_is_not_blamed_on_input_that_is_quick(sim):
     )
     found = sim.json("diagnose", "sim:plain")
     assert found["bottleneck"] == "compute" and found["shares"]["input"] < 0.01
-    assert "beyond the time that it takes alone" in found["notes"][-1]
+    assert "beyond the time that it takes alone" in found["notes"][-2]
 
 
 def test_shares_come_with_intervals_and_a_close_call_gets_more_rounds(sim):
     sim.noise, sim.step = 0.02, costs(5, 50)
     found = sim.json("diagnose", "sim:plain")
     low, high = found["share_intervals"]["input"]
-    assert low <= 5 / 55 <= high < 0.5 and (sim.sets, found["method"]) == (2, "turns")
+    assert low <= 5 / 55 <= high < 0.5 and (sim.sets, found["method"]) == (2 + 1, "turns")
     sim.step = costs(0, 1, dispatch=1.02)
     found = sim.json("diagnose", "sim:plain")
-    assert sim.sets == 2 + 6 and "close call" in " ".join(found["notes"])
+    assert sim.sets == 2 + 1 + 6 + 1 and "close call" in " ".join(found["notes"])
 
 
 @pytest.mark.parametrize(
@@ -147,3 +147,11 @@ def test_a_script_is_diagnosed_as_a_whole_job(sim, part, seconds, answer, availa
     tips = [part in tip["text"] for tip in found["advice"]]
     assert tips.index(True) == (0 if answer == part else len(tips) - 1)
     assert f"The bottleneck is {answer}" in sim("diagnose", "sim:plain").stdout
+
+
+def test_flags_are_advised_only_if_they_gain(sim):
+    sim.step = lambda s: costs(1, 200)(s) * (2 if s["xla"] else 1) / (1.5 if s["onednn"] else 1)
+    found = sim.json("diagnose", "sim:plain")
+    (tip,) = [tip for tip in found["advice"] if tip["flags"]]
+    assert tip["set"] == {"onednn": True} and tip["ratio"] == pytest.approx(1.5, rel=0.03)
+    assert "Tried, with no gain: xla=true." in found["notes"]

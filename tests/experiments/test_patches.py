@@ -72,6 +72,8 @@ LATER_SAFE = {LOADER.format(""): "Cache"}
 LATER_TRAPS = {
     LOADER.format(", augment=True"): "Cache",
     LOADER.format(" "): "Map after",
+    "train(data := rows.map(lambda v: (v, v)).batch(8))\n"
+    "model.predict(data.repeat(), steps=5)": "Set steps_per_execution",
     LOOP.format("tf.debugging.check_numerics(loss, 'loss')"): "Compile",
     "write = lambda *_, **__: np.savetxt('a.csv', np.random.rand(96))\nwrite()\n"
     "parse = lambda line: (tf.fill([4], tf.strings.to_number(line)),) * 2\n"

@@ -176,9 +176,9 @@ def _for_compute(seen: Evidence) -> Iterator[Advice]:
         )
     if not s["xla"]:
         traced = {"eager": False} if s["eager"] else {}
-        yield Advice("Try XLA, which fuses ops. It can also be slower.", {**traced, "xla": True})
+        yield Advice("Use XLA, which fuses ops.", {**traced, "xla": True})
     elif on_cpu and _has_graphs_without_xla(s):
-        yield Advice("On a CPU, XLA is often slower than the usual kernels.", {"xla": False})
+        yield Advice("Use the usual kernels in place of XLA's.", {"xla": False})
     if utilisation is not None and utilisation < _LOW_UTILISATION:
         yield _larger_batch(s, "The device is far below its peak, and larger ops may fill it.")
     yield Advice("Run `tfbench tune`, which tries the switches and the thread counts for you.")

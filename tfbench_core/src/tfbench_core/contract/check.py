@@ -133,3 +133,5 @@ class Check:
     steps: list[Step] = field(default_factory=list)
     has_debugging_ops: bool = False
     """Whether the code has assertions or prints in TensorFlow ops, which XLA would drop."""
+    counts_other_steps: bool = False
+    """Whether the code may give `evaluate` or `predict` a number of steps."""

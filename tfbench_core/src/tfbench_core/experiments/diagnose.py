@@ -20,7 +20,8 @@ from tfbench_core.analysis.verdicts import Method
 from tfbench_core.contract.errors import BenchmarkError, OutOfTime
 from tfbench_core.contract.profile import Profile
 from tfbench_core.contract.result import Result
-from tfbench_core.experiments import fairness
+from tfbench_core.contract.turns import Pace
+from tfbench_core.experiments import advice_trials, fairness
 from tfbench_core.experiments.setup import Setup, save_answer
 from tfbench_core.experiments.tune import loop_changes
 from tfbench_core.experiments.tune.versions import CheckFailed, Versions, can_be_edited
@@ -77,17 +78,23 @@ def diagnose(setup: Setup, *, budget: float = BUDGET) -> Diagnosis:
         del fusing["eager"]
     if (whole := seen.trials[0].job) and whole.main_call > 1:  # All variants time the same call.
         variants.given["call"] = whole.main_call
+    pace = _PACE if variants.options.pace else None
     try:
         with _traced_step(variants, seen) as traced:
             parts = _parts(variants, seen, fusing, can_be_traced=bool(traced))
-            _time_the_parts(variants, parts, traced, profiles.of(seen), timed)
+            _time_the_parts(variants, parts, traced, profiles.of(seen), pace, timed)
+        found = _answer(variants, job, timed, fusing)
+        found = replace(found, advice=advice_trials.tried(found.advice, variants, pace))
     except OutOfTime:
         variants.notes.append("The budget ended before the answer was settled. Raise --budget.")
+        found = _answer(variants, job, timed, fusing)
     except KeyboardInterrupt:
         variants.notes.append("It was interrupted before the answer was settled.")
-        setup.observer.interrupted(_answer(variants, job, timed, fusing))
+        save_answer(found := _answer(variants, job, timed, fusing), variants.jobs)
+        setup.observer.interrupted(found)
         raise
-    return _answer(variants, job, timed, fusing)
+    save_answer(found, variants.jobs)
+    return found
 
 
 def _answer(variants: Variants, job: Job, timed: _Timed, fusing: Changes) -> Diagnosis:
@@ -116,10 +123,7 @@ def _answer(variants: Variants, job: Job, timed: _Timed, fusing: Changes) -> Dia
         scaled=seen.scaled,
         notes=variants.notes,
     )
-    if timed.runs:
-        found = _with_parts(found, variants, seen, timed.runs, fusing)
-    save_answer(found, variants.jobs)
-    return found
+    return _with_parts(found, variants, seen, timed.runs, fusing) if timed.runs else found
 
 
 def _with_parts(
@@ -165,7 +169,7 @@ def _with_parts(
         share_intervals=bottleneck.intervals(rounds, times),
         evidence={name: _evidence(result) if result else None for name, result in evidence.items()},
         advice=[
-            {"text": tip.text, "set": tip.set, "flags": variants.as_flags(tip.set)}
+            {"text": tip.text, "set": tip.set, "flags": variants.as_flags(tip.set), "ratio": None}
             for tip in advice.suggest(of_steps, known)
             if variants.allows(tip.set)
         ],
@@ -257,11 +261,11 @@ def _time_the_parts(
     parts: dict[str, Changes],
     traced: dict[str, str],
     profile: Profile,
+    pace: Pace | None,
     timed: _Timed,
 ) -> None:
     """Time each part in turns, with more rounds while they disagree on the bottleneck."""
     options = {"profile": False, "pool": variants.pools, "trials": step_parts.LEAST_ROUNDS}
-    pace = _PACE if variants.options.pace else None
     jobs = {
         name: variants.job(changes, pace=pace, edited=traced if name == _FUSED else {}, **options)
         for name, changes in parts.items()

@@ -9,6 +9,7 @@ from typing import Any
 from tfbench_core.analysis import answers, profiles
 from tfbench_core.analysis.ranking import RankedCell
 from tfbench_core.analysis.runtime_ranking import RuntimeRow
+from tfbench_core.analysis.step_parts import MANY_STEPS
 from tfbench_core.analysis.verdicts import POOLED, Comparison
 from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.profile import LayerTime, StageTime
@@ -57,8 +58,11 @@ def _diagnosis(found: answers.Diagnosis) -> Iterator[Block]:
         if tip["flags"]:
             yield Code(tip["flags"])
     yield Heading("Where the time goes")
+    untimed = [] if found.evidence.get(MANY_STEPS) else ["overhead"]
     parts: list[Row] = [
-        {
+        {"part of the step": part, "share": "not timed", "95% interval": "", "": None}
+        if part in untimed
+        else {
             "part of the step": part,
             "share": f"{found.shares[part]:.0%}",
             "95% interval": f"{low:.0%} to {high:.0%}",

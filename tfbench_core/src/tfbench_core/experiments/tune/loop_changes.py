@@ -101,7 +101,11 @@ def _compiling(
         obstacle=_XLA_DROPS if xla and check.has_debugging_ops else None,
     )
     if count > settings["steps_per_call"] == 1:
-        has_callbacks = any(fit.has_batch_callbacks for fit in check.fits)
+        obstacle = None
+        if any(fit.has_batch_callbacks for fit in check.fits):
+            obstacle = "a callback acts on every batch, and would miss most"
+        elif check.counts_other_steps:
+            obstacle = "evaluate or predict is given a number of steps, and would run past it"
         yield Change(
             title=f"Set steps_per_execution={count}",
             where=where,
@@ -109,9 +113,7 @@ def _compiling(
             saves=0.9,
             edits=setting("steps_per_execution", count),
             settings={"steps_per_call": count},
-            obstacle="a callback acts on every batch, and would miss most"
-            if has_callbacks
-            else None,
+            obstacle=obstacle,
         )
 
 

@@ -152,6 +152,7 @@ class _CheckRun:
             if any(total for _, total in self._own_losses):
                 self._check.losses.append(self._own_losses)
             self._check.has_debugging_ops = source.has_debugging_ops()
+            self._check.counts_other_steps = source.counts_other_steps()
             self._check.steps = self._steps.describe()
             self._check.pipelines = self._datasets.describe()
             emit(Extra(extras.CHECK, asdict(self._check)))

@@ -18,6 +18,7 @@ from tfbench_core.worker import failures
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DEBUGGING_OP = re.compile(r"check_numerics|\bAssert$|\bassert_\w+$(?<!cardinality)|\w\.print$")
+_BEFORE_STEPS = {"evaluate": 5, "predict": 3}  # how many parameters come before `steps`
 MUTATING_METHODS = {
     *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear"),
     *("update", "add", "discard", "setdefault", "sort", "reverse", "fill", "put", "seek"),
@@ -111,6 +112,17 @@ def last_name(node: ast.AST) -> str:
     return name_of(node)
 
 
+def _calls() -> Iterator[ast.Call]:
+    return (node for node in walk(project().values()) if isinstance(node, ast.Call))
+
+
 def has_debugging_ops() -> bool:
-    calls = (node for node in walk(project().values()) if isinstance(node, ast.Call))
-    return any(_DEBUGGING_OP.search(ast.unparse(call.func)) for call in calls)
+    return any(_DEBUGGING_OP.search(ast.unparse(call.func)) for call in _calls())
+
+
+def counts_other_steps() -> bool:
+    return any(
+        len(call.args) > _BEFORE_STEPS[name] or {"steps", None} & {k.arg for k in call.keywords}
+        for call in _calls()
+        if (name := name_of(call.func)) in _BEFORE_STEPS
+    )
