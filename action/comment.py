@@ -30,7 +30,8 @@ def call(method: str, path: str, body: str | None = None) -> Any:
 
 def post() -> None:
     comments = f"{os.environ['GATE_NUMBER']}/comments"
-    mark = f"<!-- tfbench {quote(os.environ['GATE_NAME'])} -->\n"
+    name = f"{os.environ['GITHUB_WORKFLOW']}/{os.environ['GATE_NAME']}"
+    mark = f"<!-- tfbench {quote(name)} -->\n"
     body = mark + Path(os.environ["GATE_REPORT"], "comment.md").read_text(encoding="utf-8")
     for page in count(1):
         found = call("GET", f"{comments}?per_page={_PAGE}&page={page}")

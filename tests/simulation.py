@@ -56,6 +56,8 @@ class Simulation:
         self.check = lambda code: None
         """A check run's report, given the text of the edited files. `step` has that as `code`."""
         self.metrics = {}
+        self.slowdown = 1.0
+        """A factor for every step, whatever its code."""
         self.noise = 0.005
         self.noise_in_windows = None
         """With this, a trial has ten windows, whose mean scatters by so much."""
@@ -120,7 +122,7 @@ class Simulation:
         if isinstance(step, str):
             outcome.status, outcome.message = step, f"acted out: {step}"
             return
-        step *= self._random.lognormvariate(0, self.noise)
+        step *= self.slowdown * self._random.lognormvariate(0, self.noise)
         shares = [1.0]
         if self.noise_in_windows is not None:
             shares = [self._random.gauss(1, self.noise_in_windows * 10**0.5) for _ in range(10)]
@@ -168,13 +170,14 @@ def costs(read, compute, dispatch=0.1, prefetch=False):
     return step
 
 
-def install(monkeypatch, folder):
+def install(monkeypatch, folder, *, with_git=False):
     """Put a simulated machine in the place of the real one, and offer the family `sim`."""
     machine, catalog = Simulation(), Catalog()
     catalog.families["sim"] = entries_of(FAMILY, PluginRef("sim", "sim"))
     monkeypatch.chdir(folder)
     for module in ("cli.options", "api"):
         monkeypatch.setattr(f"tfbench_core.{module}.Catalog", lambda: catalog)
-    monkeypatch.setattr("tfbench_core.planning.environment._git", lambda *_: None)
+    if not with_git:
+        monkeypatch.setattr("tfbench_core.planning.environment._git", lambda *_: None)
     monkeypatch.setattr(executor, "current", machine)
     return machine

@@ -65,18 +65,22 @@ class Runner:
         given = {key: each.get("default") for key, each in ACTION["inputs"].items()}
         given |= {"selector": "bench.py", "token": token, "arguments": "--trials 3", **inputs}
         values = {f"inputs.{key}": value for key, value in given.items()}
-        values["github.event.pull_request.number"] = "7"
+        values |= {"github.event.pull_request.number": "7", "steps.fetch.outputs.base": ""}
+        skipped = "comment.py" if given["history"] else " push"
         files = {name: self.fake.write(name, "") for name in ("OUTPUT", "STEP_SUMMARY")}
         runner = {f"GITHUB_{name}": str(path) for name, path in files.items()} | {
             "GITHUB_EVENT_PATH": str(self.fake.write("event.json", json.dumps(event))),
             "GITHUB_ACTION_PATH": str(ROOT),
             "GITHUB_API_URL": f"http://127.0.0.1:{self.server.server_port}",
             "GITHUB_REPOSITORY": "me/model",
+            "GITHUB_WORKFLOW": "speed",
             "RUNNER_TEMP": str(folder),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "no_proxy": "127.0.0.1",
         }
         for step in (each for each in ACTION["runs"]["steps"][1:] if "run" in each):
+            if skipped in step["run"]:
+                continue
             own = {k: values[v.strip("${} ")] for k, v in step.get("env", {}).items()}
             done = subprocess.run(
                 ["bash", "-eo", "pipefail", "-c", step["run"]],
@@ -85,7 +89,7 @@ class Runner:
                 timeout=120,
             )
             self.outputs = dict(line.split("=", 1) for line in files["OUTPUT"].read_text().split())
-            values |= {f"steps.measure.outputs.{k}": v for k, v in self.outputs.items()}
+            values |= {f"steps.{step.get('id')}.outputs.{k}": v for k, v in self.outputs.items()}
             if done.returncode:
                 break
         self.summary = files["STEP_SUMMARY"].read_text()
@@ -112,6 +116,25 @@ def test_a_slower_pull_request_fails_and_its_fix_updates_the_one_comment(gate):
     gate.commit(rate=70.0)
     assert (gate(), gate.outputs["verdict"]) == (0, "no_slower")
     assert len(gate.server.comments) == 121 and "1 no slower" in gate.server.comments[120]
+
+
+@pytest.mark.parametrize("base", ["origin/release", "HEAD~1"])
+def test_a_named_base_is_fetched_into_a_checkout_of_another_user(gate, base):
+    gate.commit()
+    git(gate.origin, "branch", "release")
+    gate.commit(rate=70.0)
+    stranger = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
+    assert (gate(base=base, env=stranger), gate.outputs["verdict"]) == (1, "slower")
+
+
+def test_a_nightly_run_keeps_its_history_on_the_remote(gate):
+    for _ in range(2):
+        gate.commit()
+    assert (gate(history="speed"), gate.outputs["verdict"]) == (0, "ok")
+    gate.commit(rate=70.0)
+    assert (gate(history="speed"), gate.outputs["verdict"]) == (1, "slower")
+    assert "is the first slower commit" in gate.summary and "2 measurements" in gate.summary
+    assert len(git(gate.origin, "ls-tree", "-r", "--name-only", "speed").split()) == 3
 
 
 def test_a_fork_gets_its_verdict_without_a_comment(gate):
@@ -153,9 +176,11 @@ def test_actionlint_accepts_the_action_and_the_documented_workflow(tmp_path):
     git(tmp_path, "init")
     workflows = tmp_path / ".github" / "workflows"
     workflows.mkdir(parents=True)
-    (documented,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/comparing.md").read_text(), re.S)
-    assert "OWNER/tfbench@COMMIT" in documented
-    (workflows / "speed.yml").write_text(documented.replace("OWNER/tfbench@COMMIT", "./"))
+    for page in ("comparing", "tracking"):
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        (documented,) = re.findall(r"```yaml\n(.*?)```", text, re.S)
+        assert "OWNER/tfbench@COMMIT" in documented
+        (workflows / f"{page}.yml").write_text(documented.replace("OWNER/tfbench@COMMIT", "./"))
     # It checks only the metadata of an action, so the steps get a workflow of their own.
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}

@@ -49,7 +49,7 @@ def test_a_row_of_evidence_agrees_with_itself_when_rounds_differ():
 
 
 def test_the_text_shows_the_evidence_and_flags(sim):
-    sim.step = costs(5, 200)
+    sim.step = lambda s: costs(5, 150 if s["onednn"] else 200)(s)
     text = sim("diagnose", "sim:gpu").stdout
     for part in ("bottleneck is compute", "the input alone", "--set onednn=true", "128 -> 8"):
         assert part in text

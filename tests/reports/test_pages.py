@@ -76,8 +76,7 @@ def test_any_name_survives_a_markdown_table(make, render, name):
 
 def test_one_percent_a_commit_adds_up(make, render):
     history = [make(rates=[100 * 0.99**commit]) for commit in range(11)]
-    assert "trending down | 90.4 examples/s | -9.6% since the first" in render("markdown", history)
-    assert "trending down" not in render("markdown", history, threshold=0.1)
+    assert "ok | 90.4 examples/s | -9.6% since the first" in render("markdown", history)
     (row,) = overview.rows(history[5:], history[:1], [], 0.05)
     assert [p.ratio for p in row.trend.points] == pytest.approx([0.99**n for n in range(5, 11)])
 
@@ -102,10 +101,10 @@ def test_each_variant_is_held_against_its_own_baseline(make):
     assert edited.ratio == pytest.approx(0.5)
 
 
-def test_a_longer_time_trends_down(make):
+def test_a_longer_time_is_a_loss_but_no_verdict(make):
     runs = [make(metrics={"wall_time": Metric(s, unit="s", better="lower")}) for s in (1.0, 2.0)]
     (row,) = overview.rows(runs, [], [], 0.05)
-    assert (row.news, row.ratio) == ("trending down", 0.5)
+    assert (row.news, row.ratio) == ("ok", 0.5)
 
 
 def test_html_has_every_part_and_stands_alone(make, render):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         measure_performance,
         run,
         sweep,
+        track,
         tune,
     )
 
@@ -58,6 +59,7 @@ __all__ = [
     "measure_performance",
     "run",
     "sweep",
+    "track",
     "tune",
 ]
 

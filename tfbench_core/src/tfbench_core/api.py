@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
 from tfbench_core.analysis import compare as verdicts
+from tfbench_core.analysis import losses
 from tfbench_core.analysis.verdicts import THRESHOLD, Comparison, Method
 from tfbench_core.catalog.installed import Catalog
 from tfbench_core.catalog.selectors import select
@@ -25,6 +26,8 @@ from tfbench_core.experiments import sweep as sweeping
 from tfbench_core.experiments.ab import run as comparing
 from tfbench_core.experiments.bisect import search as bisecting
 from tfbench_core.experiments.setup import Setup, opened
+from tfbench_core.experiments.track import run as tracking
+from tfbench_core.experiments.track.tracker import PAIRS
 from tfbench_core.experiments.tune import run as tuning
 from tfbench_core.planning.options import DEFAULT_OUTPUT, RunOptions, interpreter, way_to_isolate
 from tfbench_core.planning.plan import make_plan
@@ -56,6 +59,8 @@ class RunKeywords(TypedDict, total=False):
     tpu: str | None
     isolation: str | None
     allow_write: Sequence[PathLike]
+    name: str | None
+    machine: str | None
 
 
 class Data(dict[str, Any]):
@@ -93,6 +98,7 @@ def run(
     with _session() as (catalog, observer):
         names = [_selector(catalog, each) for each in selectors]
         entries = select(catalog, names, options.invocation())
+        options.require_one_series(entries)
         plans = [make_plan(catalog, entry, options) for entry in entries]
         return runner.run_jobs(runner.make_jobs(plans, catalog.plugins, observer), observer)
 
@@ -199,6 +205,39 @@ def bisect(
             good=good,
             bad=bad,
             budget=budget,
+            metric=metric,
+            threshold=threshold,
+            method=method,
+        )
+    return _data(found)
+
+
+def track(
+    selector: PathLike | Scenario,
+    *,
+    history: PathLike,
+    at: str | None = None,
+    accept: bool = False,
+    old_python: PathLike | None = None,
+    budget: float = tracking.BUDGET,
+    trials: int = PAIRS,
+    metric: str = HEADLINE,
+    threshold: float = losses.THRESHOLD,
+    method: Method | None = None,
+    **shared: Unpack[RunKeywords],
+) -> Data:
+    """Add a commit to a history, and look for a loss, as `tfbench track --json` does."""
+    _check(threshold=threshold, budget=budget, method=method)
+    _require_count("trials", trials, 2)
+    with _experiment(selector, _options(shared)) as setup:
+        found = tracking.track(
+            setup,
+            history=os.fspath(history),
+            at=at,
+            accept=accept,
+            old_python=None if old_python is None else interpreter(os.fspath(old_python)),
+            budget=budget,
+            pairs=trials,
             metric=metric,
             threshold=threshold,
             method=method,

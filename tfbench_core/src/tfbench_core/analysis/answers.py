@@ -9,10 +9,12 @@ from typing import Any, Literal
 import msgspec
 
 from tfbench_core.analysis import ranking, runtime_ranking
-from tfbench_core.analysis.verdicts import Comparison, Method
+from tfbench_core.analysis.verdicts import EXITS, Comparison, Method
 from tfbench_core.contract.profile import LayerTime, Retracing, StageTime
 from tfbench_core.contract.result import Result
 from tfbench_core.results import exits, extras, text
+from tfbench_core.results.history import EQUAL, Record
+from tfbench_core.settings.spelling import differences
 
 RUNS = {
     "real": "the real run",
@@ -154,7 +156,63 @@ class Latencies:
         return f"batch {self.batch_size}, {self.data} data{rate}, {trials}"
 
 
-Answer = Diagnosis | Tuning | Ranking | Bisection | Latencies
+@dataclass(frozen=True, kw_only=True)
+class Loss:
+    """A loss that `track` has confirmed. It came after the commit `since`, and by `until`."""
+
+    commit: str | None
+    """The first slower commit. None for a loss that is spread, or that came with `packages`."""
+    ratio: float
+    low: float
+    high: float
+    subject: str | None
+    since: str
+    until: str
+    metric: str
+    packages: dict[str, list[Any]]
+    notes: list[str]
+
+    @staticmethod
+    def of(record: Record) -> Loss:
+        ratio, culprit, old = record.ratio or EQUAL, record.culprit, record.old_packages
+        return Loss(
+            commit=culprit.hash if culprit else None,
+            ratio=ratio.ratio,
+            low=ratio.low,
+            high=ratio.high,
+            subject=culprit.subject if culprit else None,
+            since=(record.base or record.commit).hash,
+            until=record.commit.hash,
+            metric=record.metric,
+            packages=differences(old, record.packages) if old else {},
+            notes=record.notes,
+        )
+
+
+@dataclass(kw_only=True)
+class Tracking:
+    """What `track --json` prints. The ratio is that of `commit` to `anchor`."""
+
+    id: str
+    outcome: Literal["ok", "slower", "inconclusive", "failed"] = "ok"
+    commit: str
+    anchor: str | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    change: Loss | None = None
+    accepted: list[Loss] = field(default_factory=list)
+    since_the_start: float | None = None
+    metric: str
+    pairs: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return exits.FINE if self.outcome == "ok" else EXITS[self.outcome]
+
+
+Answer = Diagnosis | Tuning | Ranking | Bisection | Latencies | Tracking
 KINDS: dict[str, type[Answer]] = {
     "diagnose": Diagnosis,
     "tune": Tuning,

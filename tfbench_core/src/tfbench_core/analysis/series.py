@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tfbench_core.analysis import machines
 from tfbench_core.analysis.pooling import pool
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.contract.result import Metric, Result
@@ -23,11 +24,12 @@ from tfbench_core.settings.spelling import describe_changes, spell
 class Series:
     """Runs, oldest first, of one scenario with one set of choices and one scale-down.
 
-    `variant` spells the choices that tell it from other series of that scenario and scale-down.
+    They are of one project and one machine. `distinct` has what tells it from the other series of
+    that scenario and scale-down.
     """
 
     runs: Sequence[Result]
-    variant: str = ""
+    distinct: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def newest(self) -> Result:
@@ -44,7 +46,10 @@ class Series:
     @property
     def label(self) -> str:
         """The name without the scale-down, for formats that show that beside it."""
-        return one_line(self.newest.id + (f" [{self.variant}]" if self.variant else ""))
+        return one_line(self.newest.id + (f" [{spell(self.distinct)}]" if self.distinct else ""))
+
+    def without(self, key: str) -> Series:
+        return replace(self, distinct={k: v for k, v in self.distinct.items() if k != key})
 
     @property
     def name(self) -> str:
@@ -65,11 +70,43 @@ def group(results: Iterable[Result]) -> list[Series]:
         runs.append(result)
     series = []
     for variants in map(_apart_by_hidden, found.values()):
-        common = frozenset.intersection(*variants)
-        series += [
-            Series(runs, spell(dict(sorted(own - common)))) for own, runs in variants.items()
-        ]
+        everything = [run for runs in variants.values() for run in runs]
+        places = {"project": _projects(everything), "machine": _machines(everything)}
+        apart: dict[Choices, list[Result]] = {}
+        for own, runs in variants.items():
+            for run in runs:
+                place = {(key, names[id(run)]) for key, names in places.items() if names}
+                apart.setdefault(own | place, []).append(run)
+        common = frozenset.intersection(*apart)
+        series += [Series(runs, dict(sorted(own - common))) for own, runs in apart.items()]
     return series
+
+
+def _projects(runs: Sequence[Result]) -> dict[int, str]:
+    """Name each run's project, by the run's `id`, if they are of several."""
+    digests = {id(run): spell(run.environment.get(identity.PROJECT) or "") for run in runs}
+    names = {digests[id(run)]: spell(run.environment.get("project") or "unknown") for run in runs}
+    if len(names.keys() - {""}) < 2:
+        return {}
+    if len(set(names.values())) < len(names):
+        names = {digest: f"{name}-{digest[:4]}" for digest, name in names.items()}
+    return {run: names[digest] for run, digest in digests.items()}
+
+
+def _machines(runs: Sequence[Result]) -> dict[int, str]:
+    """Name each run's machine, if they are of several. One that failed may not know its devices."""
+    titles, with_devices = {}, dict[tuple[str, str], Result]()
+    for run in runs:
+        host = machines.label(run), machines.processor(run)
+        if run.measured or "devices" in run.environment:
+            with_devices[host] = run
+        titles[id(run)] = with_devices.get(host, run)
+    names = machines.names(titles.values())
+    found = {run: names[machines.title(known)] for run, known in titles.items()}
+    if len(set(found.values()) - {""}) < 2:
+        return {}
+    last = next(filter(None, found.values()))
+    return {run: (last := name or last) for run, name in found.items()}
 
 
 def _apart_by_hidden(variants: dict[Choices, list[Result]]) -> dict[Choices, list[Result]]:

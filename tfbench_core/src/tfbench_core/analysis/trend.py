@@ -1,15 +1,21 @@
-"""A series against one fixed reference, so that many small losses add up where they show."""
+"""A series of unpaired runs against one fixed reference. It is drawn, but gives no verdict."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, pstdev
 
+from tfbench_core.analysis import machines
 from tfbench_core.analysis.job_parts import rate_conflict
+from tfbench_core.analysis.losses import largest_step
 from tfbench_core.analysis.series import Score, Series, scores
 from tfbench_core.contract.result import HEADLINE, Result
 from tfbench_core.results import identity
+
+_LEAST_RUNS_FOR_A_STEP = 4
+_CLEAR_STEP = 3.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,17 @@ class Trend:
     def ratio(self) -> float | None:
         return self.points[-1].ratio
 
+    def step(self, threshold: float) -> tuple[Result, float] | None:
+        """Return the first run after a step that stands out of the scatter, and its ratio."""
+        scored = [point for point in self.points if point.ratio and math.isfinite(point.ratio)]
+        if len(scored) < _LEAST_RUNS_FOR_A_STEP:
+            return None
+        levels = [math.log(point.ratio or 1) for point in scored]
+        before, height = largest_step(levels)
+        scatter = math.hypot(pstdev(levels[:before]), pstdev(levels[before:]))
+        is_clear = abs(height) > max(-math.log(1 - threshold), _CLEAR_STEP * scatter)
+        return (scored[before].run, math.exp(height)) if is_clear else None
+
 
 def main_metric(result: Result) -> str | None:
     """The headline metric, or else the first that has a direction, or else the first."""
@@ -51,7 +68,9 @@ def follow(series: Series, baseline: Sequence[Result]) -> Trend | None:
     if metric is None:
         return None
     alike = (run for run in baseline if not rate_conflict(run, series.runs[-1], metric))
-    usable = [run for run in alike if _score(run, metric)]
+    newest = next(run for run in reversed(series.runs) if scores(run))
+    hardware = {machines.hardware(newest), ""}
+    usable = [run for run in alike if _score(run, metric) and machines.hardware(run) in hardware]
     if usable:
         reference = _last_commit(usable)
     else:

@@ -25,6 +25,7 @@ COMMANDS = (
     "compare",
     "ab",
     "bisect",
+    "track",
     "sweep",
     "tune",
     "diagnose",

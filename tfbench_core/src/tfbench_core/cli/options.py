@@ -142,6 +142,8 @@ _RUN_OPTIONS: list[Decorator] = [
         metavar="DIR",
         help=f"Where results go.  [default: {DEFAULT_OUTPUT}]",
     ),
+    click.option("--name", metavar="NAME", help="The series' name, in place of the scenario's."),
+    click.option("--machine", metavar="LABEL", help="What reports call this machine."),
     click.option("--timeout", type=seconds, help="End a trial that takes longer."),
     click.option(
         "--stall-timeout",

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
+from tfbench_core.analysis.curve import Curve, curves
 from tfbench_core.catalog.plugins import Plugins
 from tfbench_core.cli import output
 from tfbench_core.cli.options import metric_option, threshold_option
 from tfbench_core.contract.errors import UsageError
+from tfbench_core.experiments.track import storage
 from tfbench_core.reports import files
 from tfbench_core.results import store, text
+from tfbench_core.results.history import Record
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -51,8 +55,8 @@ def command(
 ) -> None:
     """Turn stored results into a report, or into another tool's format.
 
-    RESULTS are result files, or folders of them. The exit code is 0 whatever they say:
-    `tfbench compare` is the gate.
+    RESULTS are result files, folders of them, or histories of `track`, such as git:speed. The
+    exit code is 0 whatever they say: `tfbench compare` is the gate.
     """
     from tfbench_core.reports import formats
 
@@ -61,9 +65,19 @@ def command(
     output.warn(*plugins.warnings)
     target = None if _is_stdout(target) else target
     chosen = known.choose(name, target)
-    results, pinned = _load(paths, answers=chosen.name in ("html", "markdown")), _load(baseline)
+    histories = _histories(paths)
+    if histories and "histories" not in formats.wants(chosen):
+        output.warn(f"{chosen.name} cannot show a history of `track`. Use html or markdown.")
+        histories = []
+    paths = [path for path in paths if not (histories and storage.is_a_branch(str(path)))]
+    results = _load(
+        paths, answers=chosen.name in ("html", "markdown"), may_be_empty=bool(histories)
+    )
+    pinned = _load(baseline)
     _warn_of_unused_flags(chosen.name, formats.wants(chosen), bool(pinned))
-    rendered = known.render(chosen, results, pinned, metric=metric, threshold=threshold)
+    rendered = known.render(
+        chosen, results, pinned, metric=metric, threshold=threshold, histories=histories
+    )
     output.warn(*rendered.warnings)
     runs = store.with_damaged(results)
     if failed := [result for result in runs if not result.measured]:
@@ -78,8 +92,19 @@ def command(
         output.warn(f"This is only the first file of {chosen.name}. Give --output FILE for all.")
 
 
-def _load(paths: Sequence[Path], *, answers: bool = False) -> store.Loaded:
-    loaded = store.load(paths, answers=answers)
+def _histories(paths: Sequence[Path]) -> list[Curve]:
+    series: dict[str, list[Record]] = defaultdict(list)
+    for path in map(str, paths):
+        found = storage.load(storage.at(path, Path.cwd()), output.warn)
+        if storage.is_a_branch(path) and not found:
+            raise UsageError(f"{path} holds no history. Fetch that branch, or run `tfbench track`.")
+        for folder, records in found.items():
+            series[folder] += records
+    return [curve for records in series.values() for curve in curves(records)]
+
+
+def _load(paths: Sequence[Path], **how: bool) -> store.Loaded:
+    loaded = store.load(paths, **how)
     output.warn(*loaded.problems)
     return loaded
 

@@ -53,6 +53,7 @@ def command(
         raise click.UsageError("Name what to run, such as resnet50:1_gpu. See `tfbench list`.")
     catalog = open_catalog()
     entries = select(catalog, selectors, options.invocation(invocation))
+    options.require_one_series(entries)
     options = replace(options, plans_only=dry_run)
     plans = [make_plan(catalog, entry, options) for entry in entries]
     if options.quick and any(map(is_class, entries)):

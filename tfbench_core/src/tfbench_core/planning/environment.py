@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import platform
 import re
 import subprocess
@@ -16,6 +17,7 @@ import psutil
 from tfbench_core.catalog.code import of_plugin
 from tfbench_core.catalog.plugins import Plugins
 from tfbench_core.contract import limits
+from tfbench_core.isolation.views import Checkout
 from tfbench_core.planning import machine
 from tfbench_core.planning.plan import Plan
 from tfbench_core.results import fingerprint, redaction
@@ -51,6 +53,12 @@ def capture(plan: Plan, plugins: Plugins) -> dict[str, Any]:
         "data_path": data,
         "data_digest": fingerprint.of_data(Path(data)) if data else None,
     }
+    if options.machine:
+        found["machine"] = options.machine
+    if options.name:
+        found["scenario"] = plan.entry.id
+    elif code and not code.installed:
+        found |= _project(code.path, options.checkout)
     # A plugin may read the current folder's files, so their commit counts too.
     if code and code.installed and (of_the_folder := _git_state(here)) != git:
         found["cwd_git"] = of_the_folder
@@ -70,6 +78,21 @@ def _git_state(folder: Path) -> dict[str, Any]:
         "git_dirty": bool(changes) if commit else None,
         "git_diff": hashlib.sha256(changes.encode()).hexdigest()[:12] if changes else None,
     }
+
+
+def _project(file: Path, checkout: Checkout | None) -> dict[str, str]:
+    """Name the file's project, with a digest that is the same in every clone of a repository."""
+    root, place, project = _git(file.parent, "rev-parse", "--show-toplevel"), file.name, None
+    if root and file.is_relative_to(root):
+        place = str(file.relative_to(root))
+        if _git(file.parent, "rev-parse", "--is-shallow-repository") == "true":
+            url = _git(file.parent, "config", "remote.origin.url") or ""
+            project = "/".join(re.split("[/:]", url.rstrip("/").removesuffix(".git"))[-2:])
+        else:
+            project = _git(file.parent, "rev-list", "--max-parents=0", "--first-parent", "HEAD")
+    folder = Path(checkout.origin if checkout else root or file.parent)
+    digest = hashlib.sha256(ascii((project or str(folder), place)).encode()).hexdigest()[:12]
+    return {"project": os.path.dirname(f"{folder.name}/{place}"), "project_digest": digest}
 
 
 def cpu() -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from tfbench_core.settings import variables
 STALL_TIMEOUT = 1800.0
 PEER_TIMEOUT = 300.0
 DEFAULT_OUTPUT = Path("tfbench-results")
+_LONGEST_LABEL = 100
 
 
 def parse_seconds(value: object) -> float:
@@ -93,6 +94,10 @@ class RunOptions:
     data_dir: str | None = _variable("TFBENCH_DATA_DIR")
     tpu: str | None = _variable("BENCHMARK_TPU")
     output: Path = DEFAULT_OUTPUT
+    name: str | None = None
+    """The results' id, in place of the scenario's."""
+    machine: str | None = None
+    """A label for the machine, which reports show."""
     timeout: float | None = None
     stall_timeout: float = _variable("TFBENCH_STALL_TIMEOUT", parse_seconds, STALL_TIMEOUT)
     peer_timeout: float = PEER_TIMEOUT
@@ -127,6 +132,19 @@ class RunOptions:
     """Whether trials keep their first losses, for which scripts are seeded."""
     edited: Mapping[str, str] = field(default_factory=dict)
     """Files of the user's that the code is to see in another version, each with that file."""
+
+    def __post_init__(self) -> None:
+        for flag, label in (("--name", self.name), ("--machine", self.machine)):
+            is_text = isinstance(label, str) and label.strip() and label.isprintable()
+            if label is not None and not (is_text and len(label) <= _LONGEST_LABEL):
+                raise UsageError(f"{flag} takes one line of up to {_LONGEST_LABEL} characters.")
+
+    def require_one_series(self, scenarios: Sized) -> None:
+        if self.name and len(scenarios) > 1:
+            raise UsageError(
+                f"--name names one series, but {len(scenarios)} scenarios are selected. Run each "
+                "with a name of its own."
+            )
 
     def invocation(self, given: Invocation | None = None) -> Invocation:
         """Return how to list the user's code, which must match how it will be run."""

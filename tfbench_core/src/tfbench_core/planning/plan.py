@@ -58,7 +58,7 @@ class Plan:
 
     @property
     def id(self) -> str:
-        return self.entry.id
+        return self.options.name or self.entry.id
 
     @property
     def plugins(self) -> list[PluginRef]:

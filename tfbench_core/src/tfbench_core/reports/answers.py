@@ -13,6 +13,7 @@ from tfbench_core.analysis.step_parts import MANY_STEPS
 from tfbench_core.analysis.verdicts import POOLED, Comparison
 from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.profile import LayerTime, StageTime
+from tfbench_core.reports import tracking
 from tfbench_core.reports.blocks import Bar, Block, Code, Fact, Heading, Row, Table, Text, Verdict
 from tfbench_core.results.display import duration, optional, quantity
 from tfbench_core.results.text import change, change_range, count, one_line, short
@@ -37,6 +38,8 @@ def describe(answer: answers.Answer) -> list[Block]:
             blocks = list(_bisection(answer))
         case answers.Latencies():
             blocks = list(_latencies(answer))
+        case answers.Tracking():
+            blocks = list(tracking.answer(answer))
     if scaled := getattr(answer, "scaled", None):
         blocks.insert(1, Fact("Scaled down", describe_changes(scaled), "scaled"))
     return [*blocks, *(Text(f"Note: {note}") for note in answer.notes if note != POOLED)]

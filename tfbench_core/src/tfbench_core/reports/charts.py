@@ -25,7 +25,7 @@ _PERCENTILES = {50: GREY, 90: AMBER, 99: RED}
 _HISTOGRAM_HEIGHT = 0.8
 _MOST_TRIALS = 10
 _MOST_POINTS = 300
-_MARKED_POINTS = 60
+MARKED_POINTS = 60
 _LARGEST = 1e15  # beyond any measurement, and far from where an axis overflows
 _STYLE = {
     "svg.fonttype": "none",
@@ -64,7 +64,7 @@ def step_time(result: Result, key: str) -> str | None:
     lines = [line for trial in result.trials[:_MOST_TRIALS] if (line := _steps(trial))[0]]
     if not lines:
         return None
-    with _drawing(key, "step") as axes:
+    with drawing(key, "step") as axes:
         alpha = 1 if len(lines) == 1 else 0.6
         # A warm-up that is found automatically differs between trials, so each line shows its own.
         for edges, times, early in lines:
@@ -74,7 +74,7 @@ def step_time(result: Result, key: str) -> str | None:
             )
             for ends, part, colour, label in parts:
                 if part:
-                    x, y = _thin(ends, [part[0], *part])
+                    x, y = thin(ends, [part[0], *part])
                     axes.plot(x, y, drawstyle="steps-pre", c=colour, alpha=alpha, label=label)
             if early:
                 axes.axvspan(0, edges[early - 1], color=WASH, alpha=1 / len(lines), lw=0, zorder=0)
@@ -87,7 +87,7 @@ def step_time(result: Result, key: str) -> str | None:
             axes.text(0.04, 0.92, note, c=AMBER, transform=axes.transAxes)
         axes.margins(x=0)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: display.quantity(y, "s")))
-        return _as_svg(axes)
+        return as_svg(axes)
 
 
 def _steps(trial: Trial) -> tuple[list[int], list[float], int]:
@@ -111,9 +111,9 @@ def accuracy(result: Result, key: str) -> str | None:
     ]
     if not curves:
         return None
-    with _drawing(key, "step") as axes:
+    with drawing(key, "step") as axes:
         for label, colour, points in curves:
-            marker = "o" if len(points) <= _MARKED_POINTS else None
+            marker = "o" if len(points) <= MARKED_POINTS else None
             axes.plot(*zip(*points, strict=True), c=colour, marker=marker, label=label)
         for bound in result.bounds.get("accuracy_top_1", ()):
             if bound is not None and 0 <= bound <= 1:
@@ -121,7 +121,7 @@ def accuracy(result: Result, key: str) -> str | None:
         axes.set_xlim(left=0)
         axes.set_ylim(0, 1.04)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:.0%}"))
-        return _as_svg(axes)
+        return as_svg(axes)
 
 
 def _curve(trial: Trial, metric: str) -> list[tuple[float, float]]:
@@ -139,11 +139,11 @@ def trend(followed: Trend, threshold: float, key: str) -> str | None:
     scored = [(x, p.ratio) for x, p in points if p.ratio is not None and p.ratio < _LARGEST]
     if not scored:
         return None
-    with _drawing(key, "run, oldest first") as axes:
+    with drawing(key, "") as axes:
         axes.axhline(1, c=GREY, lw=1, label="baseline" if followed.pinned else "first run")
         axes.axhline(1 - threshold, c=RED, lw=1, ls=(0, (4, 3)), label="threshold")
-        x, y = _thin(*zip(*scored, strict=True))
-        few = len(points) <= _MARKED_POINTS
+        x, y = thin(*zip(*scored, strict=True))
+        few = len(points) <= MARKED_POINTS
         axes.plot(x, y, c=BLUE, marker="o" if few or len(x) == 1 else None)
         # The limits are fixed first, so that one wide interval cannot flatten the line.
         low, high = min(*y, 1 - threshold), max(*y, 1)
@@ -155,8 +155,9 @@ def trend(followed: Trend, threshold: float, key: str) -> str | None:
             failed = failed[:: len(failed) // _MOST_POINTS + 1]
             axes.plot(failed, [low - margin / 2] * len(failed), "x", c=RED, ms=5, label="no score")
         axes.set_xlim(0.5, len(points) + 0.5)
-        axes.yaxis.set_major_formatter(FuncFormatter(_percent))
-        return _as_svg(axes)
+        label_ticks(axes, [(x, point.run.started[:10]) for x, point in points], 4)
+        axes.yaxis.set_major_formatter(FuncFormatter(as_change))
+        return as_svg(axes)
 
 
 def commits(found: Bisection, key: str) -> str | None:
@@ -165,7 +166,7 @@ def commits(found: Bisection, key: str) -> str | None:
     scored = [(x, probe.ratio) for x, probe in line if probe.ratio and probe.ratio < _LARGEST]
     if len(scored) < 2:
         return None
-    with _drawing(key, "commits after the good one") as axes:
+    with drawing(key, "commits after the good one") as axes:
         axes.axhline(1, c=GREY, lw=1)
         x, y = zip(*scored, strict=True)
         axes.plot(x, y, c=BLUE, marker="o", label="measured")
@@ -178,8 +179,8 @@ def commits(found: Bisection, key: str) -> str | None:
         if broken := [at for at, probe in line if probe.ratio is None]:
             level = [min(y) - margin / 2] * len(broken)
             axes.plot(broken, level, "x", c=GREY, ms=5, label="does not run")
-        axes.yaxis.set_major_formatter(FuncFormatter(_percent))
-        return _as_svg(axes)
+        axes.yaxis.set_major_formatter(FuncFormatter(as_change))
+        return as_svg(axes)
 
 
 def requests(runs: Sequence[tuple[str, Result]], key: str) -> str | None:
@@ -187,7 +188,7 @@ def requests(runs: Sequence[tuple[str, Result]], key: str) -> str | None:
     drawn = [(n, r, bins) for n, r in runs if r.measured and (bins := latencies.of(r))]
     if not drawn:
         return None
-    with _drawing(key, "time of a request") as axes:
+    with drawing(key, "time of a request") as axes:
         if len(runs) > 1:
             height = 0.9 + 0.42 * len(drawn)
             axes.figure.set_size_inches(9.6, height)
@@ -211,14 +212,20 @@ def requests(runs: Sequence[tuple[str, Result]], key: str) -> str | None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 1000 * low else (1, 2, 5)))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: display.quantity(x, "s")))
-        return _as_svg(axes)
+        return as_svg(axes)
 
 
-def _percent(ratio: float, _: int) -> str:
+def label_ticks(axes: Any, labels: Sequence[tuple[int, str]], most: int) -> None:
+    """Show a few of these labels, evenly spaced from the first to the last."""
+    picked = dict(labels[n * (len(labels) - 1) // (most - 1)] for n in range(most))
+    axes.set_xticks(list(picked), list(map(printable, picked.values())), parse_math=False)
+
+
+def as_change(ratio: float, _: int) -> str:
     return f"{share:+g}%" if (share := round((ratio - 1) * 100, 6)) else "0%"
 
 
-def _thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]:
+def thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]:
     """Fewer points that keep both ends, and the peak and the dip of each stretch."""
     size = 2 * len(y) // _MOST_POINTS + 1
     kept = {0, len(y) - 1}
@@ -229,17 +236,17 @@ def _thin(x: Sequence[Any], y: Sequence[float]) -> tuple[list[Any], list[float]]
 
 
 @contextmanager
-def _drawing(key: str, across: str) -> Iterator[Any]:
+def drawing(key: str, across: str) -> Iterator[Any]:
     with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": key}]):
         # Fixed margins, because fitting them draws the figure twice.
-        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.19, 0.82, 0.68), xlabel=across)
+        axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.19, 0.78, 0.68), xlabel=across)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5], min_n_ticks=1))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5]))
         yield axes
 
 
-def _as_svg(axes: Any) -> str:
+def as_svg(axes: Any) -> str:
     handles, labels = axes.get_legend_handles_labels()
     once = dict(zip(labels, handles, strict=True))
     axes.legend(once.values(), once, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(once))

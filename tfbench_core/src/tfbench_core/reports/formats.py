@@ -13,6 +13,7 @@ from typing import Any
 
 from tfbench_core.analysis import series, sides
 from tfbench_core.analysis.compare import compare
+from tfbench_core.analysis.curve import Curve
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.catalog.plugins import Plugin, Plugins
 from tfbench_core.contract.arguments import accepted
@@ -89,9 +90,11 @@ class Formats:
         *,
         metric: str,
         threshold: float,
+        histories: Sequence[Curve] = (),
     ) -> Rendered:
         wanted = wants(chosen)
         offers = {"baseline": baseline, "comparisons": [], "threshold": threshold}
+        offers["histories"] = histories
         runs = store.with_damaged(results)
         if "comparisons" in wanted:
             offers["comparisons"] = _verdicts(runs) + (
@@ -124,7 +127,7 @@ def _verdicts(runs: Sequence[Result]) -> list[Comparison]:
 
 def wants(chosen: ReportFormat) -> set[str]:
     """The optional arguments that a format declares."""
-    optional = "baseline", "comparisons", "threshold"
+    optional = "baseline", "comparisons", "threshold", "histories"
     try:
         return set(accepted(partial(chosen.render, ()), optional, variadic=False))
     except ValueError:  # a function written in C

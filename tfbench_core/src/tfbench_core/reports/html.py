@@ -9,20 +9,22 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from tfbench_core.analysis import answers, sides
+from tfbench_core.analysis import answers, machine_ranking, machines, sides
+from tfbench_core.analysis.curve import Curve
 from tfbench_core.analysis.series import Score, scores
 from tfbench_core.analysis.trend import Trend
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.result import Result
-from tfbench_core.reports import job, overview
+from tfbench_core.reports import job, overview, tracking
 from tfbench_core.reports.answers import describe as describe_answer
 from tfbench_core.reports.blocks import Bar
 from tfbench_core.reports.comparisons import describe as describe_comparisons
+from tfbench_core.reports.machines import describe as describe_machines
 from tfbench_core.reports.overview import OverviewRow
 from tfbench_core.results import display, extras, identity, text
 from tfbench_core.settings.backends import BACKENDS
-from tfbench_core.settings.spelling import describe_changes, spell
+from tfbench_core.settings.spelling import describe_changes
 
 # A chart takes up to a tenth of a second to draw. Every scenario still has its row and its trend.
 MOST_CARDS = 40
@@ -44,6 +46,7 @@ def render(
     baseline: Sequence[Result],
     comparisons: Sequence[Comparison],
     threshold: float,
+    histories: Sequence[Curve] = (),
 ) -> str:
     experiments, ordinary = answers.split(results)
     compared = sides.in_results(comparisons, baseline, results)
@@ -52,12 +55,15 @@ def render(
     cards = _cards(listed, threshold)
     dates = sorted(result.started[:10] for result in results if result.started)
     newest = [row.series.newest for row in rows if row.series] + [e.result for e in experiments]
+    ranking = machine_ranking.rank([row.series for row in listed if row.series])
     page: str = _template().render(
         total=len(ordinary),
         scenarios=len({result.id for result in ordinary}),
         dates=list(dict.fromkeys(dates[:1] + dates[-1:])),
         machines=list(dict.fromkeys(filter(None, map(_machine, newest)))),
-        tally=overview.tally(rows),
+        tally=overview.tally(rows, histories),
+        histories=[_history(curve, number) for number, curve in enumerate(histories)],
+        ranking=list(describe_machines(ranking)) if ranking else [],
         comparison=describe_comparisons(compared, threshold) if compared else [],
         experiments=[
             (each, describe_answer(each.answer), _chart(each.answer, number, results))
@@ -84,7 +90,7 @@ def _template() -> Any:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    functions = (spark, start_up, memory, drift, scores, extras.labels, id)
+    functions = (spark, start_up, memory, drift, scores, extras.labels, overview.step_note, id)
     environment.globals |= {function.__name__: function for function in functions}
     environment.globals |= {"display": display, "text": text, "tones": overview.TONES}
     environment.globals |= {"job": job, "part_names": PARTS}
@@ -102,6 +108,17 @@ def _chart(answer: answers.Answer, number: int, results: Sequence[Result]) -> st
         rows = [(row.label, runs[row.run_id]) for row in answer.rows if row.run_id in runs]
         return charts.requests(rows, f"latency-{number}")
     return None
+
+
+def _history(curve: Curve, number: int) -> dict[str, Any]:
+    from tfbench_core.reports import history_chart
+
+    return {
+        "title": tracking.title(curve),
+        "summary": list(tracking.summary(curve)),
+        "chart": history_chart.draw(curve, f"history-{number}") if number < MOST_CARDS else None,
+        "events": list(tracking.events(curve)),
+    }
 
 
 def _cards(rows: Sequence[OverviewRow], threshold: float) -> list[Card]:
@@ -124,11 +141,9 @@ def _cards(rows: Sequence[OverviewRow], threshold: float) -> list[Card]:
 
 def _machine(result: Result) -> str:
     found = result.environment
-    devices = found.get("devices")
-    names = dict.fromkeys(map(spell, devices)) if isinstance(devices, list) else {}
-    parts = [name for name in names if not name.startswith("CPU:")] + [found.get("cpu")]
+    parts = [machines.title(result)]
     parts += [f"{each.title} {found[name]}" for name, each in BACKENDS.items() if found.get(name)]
-    return ", ".join(map(spell, filter(None, parts)))
+    return ", ".join(filter(None, parts))
 
 
 def _bars(rows: Sequence[OverviewRow]) -> dict[int, Bar]:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
-from tfbench_core.analysis import answers, sides
+from tfbench_core.analysis import answers, machine_ranking, sides
+from tfbench_core.analysis.curve import Curve
 from tfbench_core.analysis.verdicts import Comparison
 from tfbench_core.contract.result import HEADLINE, Result
-from tfbench_core.reports import blocks, overview
+from tfbench_core.reports import blocks, machines, overview, tracking
 from tfbench_core.reports.answers import describe
 from tfbench_core.reports.comparisons import caveats, changes, headline, shared
 from tfbench_core.reports.overview import OverviewRow
@@ -31,20 +32,26 @@ def render(
     baseline: Sequence[Result],
     comparisons: Sequence[Comparison],
     threshold: float,
+    histories: Sequence[Curve] = (),
 ) -> str:
     experiments, ordinary = answers.split(results)
     compared = sides.in_results(comparisons, baseline, results)
     rows = overview.rows(ordinary, baseline, compared, threshold)
-    counts = [f"{number:,} {news}" for news, number in overview.tally(rows).items()]
+    counts = [f"{number:,} {news}" for news, number in overview.tally(rows, histories).items()]
     counts += [text.count(len(experiments), "experiment")] if experiments else []
     lines = [f"### tfbench: {', '.join(counts)}", ""]
     if compared:
-        lines += _draw([*headline(compared), *caveats(compared)])
+        lines += draw([*headline(compared), *caveats(compared)])
+    for curve in histories:
+        lines += [f"#### track {as_code(tracking.title(curve))}", ""]
+        lines += draw([*tracking.summary(curve), *tracking.events(curve)])
+    if ranking := machine_ranking.rank([row.series for row in rows if row.series]):
+        lines += draw(machines.describe(ranking))
     if rows:
         lines += _overview(rows, shared(compared), threshold)
     for each in experiments:
         lines += [f"#### {each.command} {as_code(each.answer.id)}", ""]
-        lines += _draw(describe(each.answer))
+        lines += draw(describe(each.answer))
     sizes = accumulate(len(line.encode()) + 1 for line in lines)
     fitting = sum(size <= _BUDGET_BYTES for size in sizes)
     if cut := lines[fitting:]:
@@ -54,7 +61,7 @@ def render(
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _draw(described: Iterable[blocks.Block]) -> Iterator[str]:
+def draw(described: Iterable[blocks.Block]) -> Iterator[str]:
     for block in described:
         if isinstance(block, blocks.Table):
             columns = block.columns(without=(blocks.Bar, blocks.ChangePlot))
@@ -104,7 +111,7 @@ def _overview(
     has_changes = any(row.ratio is not None for row in rows)
     columns = [("Scenario", True), ("Result", True), ("Score (95% interval)", False)]
     columns += [("Change", False), ("Notes", True)] if has_changes else [("Notes", True)]
-    yield from _table(columns, (_cells(row, has_changes, said) for row in rows))
+    yield from _table(columns, (_cells(row, has_changes, said, threshold) for row in rows))
     if has_changes:
         # A verdict from `ab` was made with that command's own threshold.
         all_from_ab = {bool(row.compared.row.method) for row in rows if row.compared} == {True}
@@ -112,14 +119,16 @@ def _overview(
         yield from (f"A change above zero is better.{limit}", "")
 
 
-def _cells(row: OverviewRow, has_changes: bool, said: Collection[str]) -> list[str]:
+def _cells(
+    row: OverviewRow, has_changes: bool, said: Collection[str], threshold: float
+) -> list[str]:
     outcome = f"**{row.outcome}**" if row.tone == "bad" else row.outcome
     return [
         as_code(row.label),
         f"{_MARKS[row.tone]} {outcome}{' (scaled)' if row.scaling else ''}",
         _score(row),
         *([_change(row)] if has_changes else []),
-        "<br>".join(_notes(row, said)),
+        "<br>".join(_notes(row, said, threshold)),
     ]
 
 
@@ -138,7 +147,7 @@ def _change(row: OverviewRow) -> str:
     return "" if row.ratio is None else f"{text.change(row.ratio)} since {since}"
 
 
-def _notes(row: OverviewRow, said: Collection[str]) -> Iterator[str]:
+def _notes(row: OverviewRow, said: Collection[str], threshold: float) -> Iterator[str]:
     newest = row.series.newest if row.series else None
     if newest and newest.message:
         yield as_code(newest.message.strip().partition("\n")[0])
@@ -149,6 +158,8 @@ def _notes(row: OverviewRow, said: Collection[str]) -> Iterator[str]:
         if comparison.message:
             yield as_prose(comparison.message)
         yield from map(_paragraph, changes(row.compared, but=said))
+    if step := overview.step_note(row, threshold):
+        yield as_prose(step)
     if row.scaling:
         yield f"Scaled down: {as_code(row.scaling)}"
     if newest and newest.warnings:

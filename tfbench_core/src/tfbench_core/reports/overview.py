@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tfbench_core.analysis import sides
+from tfbench_core.analysis.curve import Curve
 from tfbench_core.analysis.series import Score, Series, choices, group, scaling, scores
 from tfbench_core.analysis.sides import Compared
 from tfbench_core.analysis.trend import Trend, follow, main_metric
 from tfbench_core.contract.result import Result
+from tfbench_core.reports import tracking
 from tfbench_core.results import extras, text
 
 # Each kind of news with its tone, worst first.
@@ -21,7 +23,6 @@ TONES = {
     "missing": "bad",
     "refused": "bad",
     "skipped": "doubt",
-    "trending down": "doubt",
     "inconclusive": "doubt",
     "not compared": "doubt",
     "faster": "good",
@@ -86,13 +87,13 @@ def rows(
         newest = series.newest
         size = newest.id, scaling(newest)
         # A scenario whose settings were edited is still held against its baseline; a variant not.
-        edited = [] if series.variant else pinned[*size, None]
+        edited = [] if series.without("machine").distinct else pinned[*size, None]
         trend = follow(series, pinned[*size, choices(newest)] or edited)
         own = sides.stored_verdict(series.runs[-1], results)
         comparison = next((each for each in unshown if each.row == own), joined.get(newest.id))
         if comparison:
             unshown.remove(comparison)
-        news = _news(newest, trend, comparison, threshold)
+        news = _news(newest, comparison)
         metric = main_metric(newest)
         score = scores(newest)[metric] if metric is not None else None
         label = _label(series, compared)
@@ -112,16 +113,13 @@ def _label(series: Series, compared: Sequence[Compared]) -> str:
     for each in compared:
         if each.new == sides.WORKING_TREE and run.run_id in each.run_ids:
             name = each.new if side == "b" else each.base
-    others = " ".join(series.variant.replace(f"{extras.SIDE}={side}", "").split())
-    return f"{replace(series, variant=others).label}, {text.one_line(name)}"
+    return f"{series.without(extras.SIDE).label}, {text.one_line(name)}"
 
 
-def _news(newest: Result, trend: Trend | None, compared: Compared | None, threshold: float) -> str:
+def _news(newest: Result, compared: Compared | None) -> str:
     own = _BY_STATUS.get(newest.status, "failed")
     if compared and newest.measured:
         return min(own, compared.row.news, key=_ORDER.__getitem__)
-    if own == "ok" and trend and trend.ratio is not None and trend.ratio < 1 - threshold:
-        return "trending down"
     return own
 
 
@@ -130,6 +128,20 @@ def _rank(row: OverviewRow, threshold: float) -> tuple[int, float]:
     return _ORDER[row.news], loss
 
 
-def tally(found: Sequence[OverviewRow]) -> dict[str, int]:
-    """How many rows bring each kind of news, worst first."""
-    return dict(Counter(row.news for row in found))
+def step_note(row: OverviewRow, threshold: float) -> str:
+    """Say when the level of a trend changed, if it clearly did."""
+    if not (step := row.trend and row.trend.step(threshold)):
+        return ""
+    run, ratio = step
+    commit = run.environment.get("git_commit")
+    at = f", at commit {text.short(str(commit))}" if commit else ""
+    return (
+        f"A step of {text.change(ratio)} came on {run.started[:10]}{at}. These runs were not "
+        "paired, so the machine may explain it. `tfbench track` can tell."
+    )
+
+
+def tally(found: Sequence[OverviewRow], histories: Sequence[Curve] = ()) -> dict[str, int]:
+    """How many rows and histories bring each kind of news, worst first."""
+    news = [*(row.news for row in found), *map(tracking.news, histories)]
+    return dict(Counter(sorted(news, key=_ORDER.__getitem__)))

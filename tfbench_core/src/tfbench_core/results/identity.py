@@ -33,6 +33,8 @@ _CODE = (
 )
 _DATA = ("data_path", "data_digest")
 _HIDDEN = "hidden_digests"
+_LABELS = ("project", "machine")
+PROJECT = "project_digest"
 # Keys that say where a run took place. Equal runs on equal machines may differ in them.
 _LOCATIONS = (*having(Trait.PLACE), "variables.CUDA_VISIBLE_DEVICES", "hostname", "data_path")
 _WATCHING = having(Trait.WATCHING)
@@ -57,6 +59,7 @@ class Identity:
     data: Facts
     machine: Facts
     knows_inputs: bool
+    project: Any
 
 
 def of(result: Result) -> Identity:
@@ -101,6 +104,8 @@ def planned(id: str, settings: Mapping[str, Any], environment: Mapping[str, Any]
     """Return the identity that is known before a run, which `run.json` and checkpoints store."""
     facts = {**environment}
     hidden, variables = facts.pop(_HIDDEN, None), facts.pop("variables", None)
+    project = facts.pop(PROJECT, None)
+    facts = {key: value for key, value in facts.items() if key not in _LABELS}
     code, data = ({key: facts.pop(key) for key in keys if key in facts} for keys in (_CODE, _DATA))
     if isinstance(facts.get("memory"), int):  # equal machines report a few pages more or less
         facts["memory"] = f"{facts['memory'] / 2**30:.0f} GiB"
@@ -115,6 +120,7 @@ def planned(id: str, settings: Mapping[str, Any], environment: Mapping[str, Any]
         data=data,
         machine=flat(facts),
         knows_inputs="inputs" in code,
+        project=project,
     )
 
 
@@ -124,7 +130,9 @@ def planned(id: str, settings: Mapping[str, Any], environment: Mapping[str, Any]
 def alternatives(one: Identity, other: Identity) -> Changes:
     """Return the settings that differ. Such runs answer different questions and are not pooled."""
     scaled = differences({"scaled": one.scaled}, {"scaled": other.scaled})
-    return _without_locations(_setting_changes(one, other)) | scaled
+    projects = [one.project, other.project]
+    of_two = {"project": projects} if all(projects) and len(set(map(str, projects))) > 1 else {}
+    return _without_locations(_setting_changes(one, other)) | scaled | of_two
 
 
 def history(one: Identity, other: Identity) -> Changes:

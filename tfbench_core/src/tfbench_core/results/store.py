@@ -18,7 +18,7 @@ from tfbench_core.contract.errors import UsageError
 from tfbench_core.contract.result import SCHEMA, Result
 from tfbench_core.results.atomic import write_atomically
 from tfbench_core.results.extras import ANSWER
-from tfbench_core.results.names import PROBES_FILE, RESULT_FILE, RUN_FILE
+from tfbench_core.results.names import PROBES_FILE, RESULT_FILE, RUN_FILE, SERIES_ENDING
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 32
@@ -131,7 +131,12 @@ class Loaded(list[Result]):
         self.answered: list[Result] = []
 
 
-def load(sources: Iterable[Result | str | os.PathLike[str]], *, answers: bool = False) -> Loaded:
+def load(
+    sources: Iterable[Result | str | os.PathLike[str]],
+    *,
+    answers: bool = False,
+    may_be_empty: bool = False,
+) -> Loaded:
     """Load results, files and folders. Each file must be readable, and each folder hold a result.
 
     A result that is found twice counts once. With `answers`, folders of exploratory runs are
@@ -145,7 +150,7 @@ def load(sources: Iterable[Result | str | os.PathLike[str]], *, answers: bool = 
         if isinstance(source, Result):
             loaded.append(source)
         elif Path(source).is_dir():
-            _read_folder(Path(source), loaded, answers)
+            _read_folder(Path(source), loaded, answers, may_be_empty)
         else:
             loaded += read_file(Path(source))
     unique = {_content_hash(each): each for each in loaded}
@@ -159,7 +164,7 @@ def with_damaged(results: Sequence[Result]) -> list[Result]:
     return sorted([*results, *damaged], key=lambda r: r.started) if damaged else list(results)
 
 
-def _read_folder(folder: Path, loaded: Loaded, answers: bool) -> None:
+def _read_folder(folder: Path, loaded: Loaded, answers: bool, may_be_empty: bool) -> None:
     before, probes = len(loaded) + len(loaded.answered), list[Path]()
     for file in _result_files(folder, loaded, probes):
         try:
@@ -174,7 +179,7 @@ def _read_folder(folder: Path, loaded: Loaded, answers: bool) -> None:
             loaded.answered += [result for result in read_file(file) if ANSWER in result.extras]
         except UsageError as error:
             loaded.problems.append(str(error))
-    if len(loaded) + len(loaded.answered) == before:
+    if len(loaded) + len(loaded.answered) == before and not may_be_empty:
         advice = f"No results in {folder}. Give a folder that `tfbench run --output` wrote."
         if probes and not answers:
             advice += f" To read {probes[0]}, give that folder, or use a Markdown or HTML report."
@@ -210,7 +215,9 @@ def _result_files(root: Path, loaded: Loaded, probes: list[Path]) -> Iterator[Pa
     seen = set()
     for folder, subfolders, names in os.walk(root, onerror=complain, followlinks=True):
         status = os.stat(folder)
-        if (status.st_dev, status.st_ino) in seen:  # links may form a loop
+        if (status.st_dev, status.st_ino) in seen or folder.endswith(
+            SERIES_ENDING
+        ):  # links may loop
             subfolders.clear()
             continue
         seen.add((status.st_dev, status.st_ino))

@@ -63,6 +63,7 @@ def ab(
         for side in sides
     )
     old = new = select(catalog, [selector], b_options.invocation())
+    b_options.require_one_series(new)
     rows: list[Compared] = []
     found = None
     with ExitStack() as stack:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 from tfbench_core.analysis import evidence, job_parts, statistics
 from tfbench_core.analysis.compare import failure
@@ -38,7 +40,10 @@ class Unusable(QuotingError):
 
 
 class Commits:
-    """Call `close` in the end. `last` are the jobs of the newest pair that measured."""
+    """Call `close` in the end. `last` are the jobs of the newest pair that measured.
+
+    `first_side` replaces options for the first commit of each pair.
+    """
 
     def __init__(
         self,
@@ -51,7 +56,9 @@ class Commits:
         method: Method | None,
         length: fairness.TrialLength,
         budget: Budget,
+        first_side: Mapping[str, Any] | None = None,
     ) -> None:
+        self._first_side = first_side or {}
         self._setup, self._code, self._id = setup, code, id
         self._borrow, self._metric, self._method = borrow, metric, method
         self._open: dict[str, tuple[Revision, ExitStack]] = {}
@@ -64,7 +71,7 @@ class Commits:
 
     def choose_allocator(self, good: str, bad: str, threshold: float) -> list[str]:
         """Stay on the system's allocator if the ends differ in page faults, and return a note."""
-        plans = [self._plan(commit) for commit in (good, bad)]
+        plans = self._plans(good, bad)
         if not fairness.hides_page_faults(plans, self._metric):
             return []
         sides = Sides(
@@ -84,36 +91,32 @@ class Commits:
 
     def pair(self, a: str, b: str, *, backwards: bool) -> Pair:
         """Raises Unusable or OutOfTime."""
-        jobs = {commit: self._setup.jobs(self._plan(commit))[0] for commit in (a, b)}
-        rounds = Rounds(
-            [job.plan for job in jobs.values()],
-            metric=self._metric,
-            asked=self._method,
-            budget=self._budget,
-        )
+        plans = self._plans(a, b)
+        first, second = jobs = [self._setup.jobs(plan)[0] for plan in plans]
+        rounds = Rounds(plans, metric=self._metric, asked=self._method, budget=self._budget)
         rounds.pace = self._length.pace
-        with runner.finishing(*jobs.values()):
-            rounds.run([*jobs.values()][:: -1 if backwards else 1], all_or_none=True)
-        runs = [job.result.run_id for job in jobs.values()]
-        for commit, job in jobs.items():
+        with runner.finishing(*jobs):
+            rounds.run(jobs[:: -1 if backwards else 1], all_or_none=True)
+        runs = [job.result.run_id for job in jobs]
+        for commit, job in ((a, first), (b, second)):
             if job.failed:
                 found, who = self._revision(commit), f"Commit {short(commit)}"
                 if objection := found.absolute_path_error(job, who):
                     raise Unusable(commit, objection)
                 cause = " ".join([failure(job.result, who), *found.explanation(job, "It")])
                 return Pair(a=a, b=b, broken=commit, cause=cause, runs=runs)
-        for commit, job in jobs.items():
+        for commit, job in ((a, first), (b, second)):
             found = self._revision(commit)
             if objection := found.objection(job.used_files, f"Commit {short(commit)}"):
                 raise Unusable(commit, objection)
-        row = row_so_far(jobs[a], jobs[b], self._metric, THRESHOLD, ALPHA)
+        row = row_so_far(first, second, self._metric, THRESHOLD, ALPHA)
         if row.ratio is None:
             raise Unusable(b, row.message or "")
         if rounds.method == "trials":  # The next pair could not take turns either.
             self._method = "trials"
-        self.last = [*jobs.values()]
-        self._length.learn(jobs[a].result, jobs[b].result)
-        old, new = job_parts.without_shared_stalls(jobs[a].result, jobs[b].result)
+        self.last = jobs
+        self._length.learn(first.result, second.result)
+        old, new = job_parts.without_shared_stalls(first.result, second.result)
         times = job_parts.times_at_equal_work(old, new) if self._metric == HEADLINE else None
         notes = [*rounds.notes]
         if row.scaled:
@@ -132,17 +135,18 @@ class Commits:
             runs=runs,
         )
 
-    def _plan(self, commit: str) -> Plan:
+    def _plans(self, a: str, b: str) -> list[Plan]:
+        return [self._plan(a, **self._first_side), self._plan(b)]
+
+    def _plan(self, commit: str, **changes: Any) -> Plan:
         try:
             found = self._revision(commit)
             entry = next((each for each in found.entries if each.id == self._id), None)
             if entry is None:
                 raise UsageError(f"Commit {short(commit)} has no scenario {self._id}.")
-            return make_plan(
-                self._setup.catalog,
-                entry,
-                replace(found.options, resume=False, pool=found.options.pool and self._may_pool),
-            )
+            pool = found.options.pool and self._may_pool
+            options = replace(found.options, resume=False, pool=pool, **changes)
+            return make_plan(self._setup.catalog, entry, options)
         except UsageError as error:
             raise Unusable(commit, error.args[0]) from None
 

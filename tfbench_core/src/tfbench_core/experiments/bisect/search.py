@@ -60,7 +60,7 @@ def bisect(
             f"--good {good} is not an ancestor of --bad {bad}. Give an earlier commit of the same "
             "history. For changes that are not committed, use `tfbench ab --base`."
         )
-    borrow, notes = _borrowing(code, ends)
+    borrow, notes = borrowing(code, ends)
     if ends[1] == git.commit(code.origin, "HEAD", "--bad") and git.is_edited(code.origin):
         notes.append("Your uncommitted changes are in no commit, so they were not measured.")
     observer.planned(plan)
@@ -103,7 +103,7 @@ def bisect(
     return found
 
 
-def _borrowing(code: OldCode, ends: Sequence[str]) -> tuple[Borrow, list[str]]:
+def borrowing(code: OldCode, ends: Sequence[str]) -> tuple[Borrow, list[str]]:
     """When to copy in today's benchmark file, so that doing so never looks like a regression."""
     if code.file is None:
         return "never", []

@@ -1,11 +1,13 @@
-"""Ask git about a repository, without writing to it."""
+"""Run git without its hooks, and ask it about a repository."""
 
 from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tfbench_core.contract.errors import UsageError
 
@@ -18,14 +20,20 @@ class GitError(UsageError):
     pass
 
 
-def run(folder: Path, *arguments: str) -> str:
+def run(folder: Path, *arguments: str, **more: Any) -> str:
+    return os.fsdecode(output(folder, *arguments, **more)).rstrip("\n")
+
+
+def output(
+    folder: Path, *arguments: str, given: bytes = b"", variables: Mapping[str, str] | None = None
+) -> bytes:
     env = {key: value for key, value in os.environ.items() if key not in _REDIRECTIONS}
     quiet = ["--no-optional-locks", "-c", f"core.hooksPath={os.devnull}"]
     try:
         answer = subprocess.run(
             ["git", *quiet, "-C", str(folder), *arguments],
-            env={**env, "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
+            env={**env, **(variables or {}), "LC_ALL": "C"},
+            input=given,
             capture_output=True,
             timeout=GIT_TIMEOUT,
         )
@@ -34,7 +42,7 @@ def run(folder: Path, *arguments: str) -> str:
     if answer.returncode:
         name = next(each for each in arguments if not each.startswith("-"))
         raise GitError(f"git {name} failed: {os.fsdecode(answer.stderr).strip()}")
-    return os.fsdecode(answer.stdout).rstrip("\n")
+    return answer.stdout
 
 
 def repository(folder: Path) -> Path | None:

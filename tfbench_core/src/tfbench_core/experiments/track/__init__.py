@@ -1,0 +1,1 @@
+"""Has it become slower over the months, and since which commit?"""
