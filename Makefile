@@ -15,7 +15,7 @@ OLDEST_TESTS := \
 JOBS ?= 2
 PARALLEL := -n $(JOBS) --dist worksteal
 
-.PHONY: demo test test-extended test-all test-slow test-oldest lint docs install wheels lock
+.PHONY: demo test test-extended test-all test-slow test-gpu test-oldest lint docs install wheels lock
 
 demo: install
 	$(BIN)/tfbench run resnet50:xla_8_gpu_fp16_tweaked
@@ -34,9 +34,13 @@ test-all: install
 test-slow: install | .venv/torch
 	$(BIN)/pytest -m slow
 
+# It installs nothing, and runs in .venv or else in the Python that has tfbench.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tests/on_gpu.py
+
 # In a folder of its own, which only the tests of that back end put on their path.
 .venv/torch: | $(UV)
-	$(BIN)/python -m pip install --quiet --target $@ '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --target $@ '$(TORCH)' timm
 
 # Beside tensorflow-cpu, which shows too that tfbench installs no TensorFlow over it.
 test-oldest: | $(UV)

@@ -8,7 +8,7 @@ NVML = """
 import json, os, time, types
 
 GPU = json.loads(os.environ["FAKE_GPU"])
-NVML_CLOCK_SM, NVML_ERROR_LIBRARY_NOT_FOUND = 1, 12
+NVML_CLOCK_SM, NVML_ERROR_LIBRARY_NOT_FOUND, NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 1, 12, 3
 
 class NVMLError(Exception):
     value = 18
@@ -24,6 +24,8 @@ def nvmlDeviceGetCount(): return len(GPU["names"])
 def nvmlDeviceGetHandleByIndex(index): return index
 def nvmlDeviceGetName(handle): return GPU["names"][handle]
 def nvmlDeviceGetHandleByPciBusId(bus): return int(bus.split(":")[1])
+def nvmlDeviceGetComputeMode(handle): return known("mode")
+def nvmlDeviceGetMemoryInfo(handle): return types.SimpleNamespace(free=known("free"), total=100)
 def nvmlDeviceGetMigMode(handle): return known("mig")
 def nvmlDeviceGetClockInfo(handle, kind): return known("clock")
 def nvmlDeviceGetCurrentClocksEventReasons(handle): known("newer driver")

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -14,35 +16,106 @@ from harness import ROOT
 pytestmark = pytest.mark.slow
 
 
-def call(*command, cwd):
-    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+BENCH = """
+import keras
+
+def build_model():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    return model
+"""
+UV = ROOT / ".venv" / "bin" / "uv"
+OLDEST = "tensorflow-cpu==2.18.*"
+
+
+def call(*command, cwd, code=0, **variables):
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | variables
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=800)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr * bool(code)
 
 
-@pytest.mark.parametrize("way", ["path", "git", "wheels"])
-def test_an_install_works_outside_the_checkout(tmp_path, way):
-    clone, venv = tmp_path / "clone", tmp_path / "venv"
-    call("git", "clone", ROOT, clone, cwd=tmp_path)
-    call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
-    # Lend the large dependencies, but not the editable installs of tfbench itself.
+@pytest.fixture
+def clone(tmp_path):
+    call("git", "clone", ROOT, tmp_path / "clone", cwd=tmp_path)
+    return tmp_path / "clone"
+
+
+def lent_environment(venv):
+    """Lend the large dependencies, but not the editable installs of tfbench itself."""
+    call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=venv.parent)
     (site,) = venv.glob("lib/*/site-packages")
     for item in Path(sysconfig.get_path("purelib")).iterdir():
         if "tfbench" not in item.name:
             (site / item.name).symlink_to(item)
-    wanted = {"path": [clone], "git": [f"git+file://{clone}"]}.get(way)
-    if way == "wheels":
-        projects = [clone / "tfbench_core", *clone.glob("plugins/*")]
-        call(
-            sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", "dist", *projects, cwd=tmp_path
-        )
-        wanted = list(tmp_path.glob("dist/*.whl"))
-    call(venv / "bin" / "python", "-m", "pip", "install", *wanted, cwd=tmp_path)
-    clone.rename(tmp_path / "gone")
+    return venv / "bin" / "python"
 
-    tfbench = venv / "bin" / "tfbench"
-    assert len(json.loads(call(tfbench, "list", "--json", cwd=tmp_path))) > 267
-    call(tfbench, "run", "micro:keras_model_sequential_fit", "--quick", cwd=tmp_path)
-    call(tfbench, "report", "tfbench-results", "--output", "report.html", cwd=tmp_path)
-    call(tfbench, "plugins", "new", "mine", cwd=tmp_path)
+
+def check_the_main_job(tfbench, folder, *flags):
+    (folder / "clone").rename(folder / "gone")
+    (folder / "bench.py").write_text(BENCH)
+    assert len(json.loads(call(tfbench, "list", "--json", cwd=folder))) > 267
+    selectors = "bench.py", "micro:keras_model_sequential_fit"
+    call(tfbench, "run", *selectors, "--quick", *flags, cwd=folder)
+    call(tfbench, "report", "tfbench-results", "--output", "report.html", cwd=folder)
+    call(tfbench, "plugins", "new", "mine", cwd=folder)
+
+
+@pytest.mark.parametrize("way", ["path", "git", "wheels", "one wheel", "uv"])
+def test_an_install_works_outside_the_checkout(tmp_path, clone, way):
+    python, wanted = lent_environment(tmp_path / "venv"), [clone]
+    cache = {"PIP_CACHE_DIR": str(tmp_path / "cache"), "PIP_NO_CACHE_DIR": "0"}
+    if way == "git":  # The second install takes the wheel that the first has cached.
+        commit = call("git", "rev-parse", "HEAD", cwd=clone).strip()
+        wanted = [f"tfbench-suite @ git+file://{clone}@{commit}"]
+        call(
+            lent_environment(tmp_path / "first"),
+            "-m",
+            "pip",
+            "install",
+            *wanted,
+            cwd=tmp_path,
+            **cache,
+        )
+    elif "wheel" in way:
+        projects = [clone / "tfbench_core", *clone.glob("plugins/*")] if way == "wheels" else wanted
+        call(python, "-m", "pip", "wheel", "--no-deps", "-w", "dist", *projects, cwd=tmp_path)
+        wanted = list(tmp_path.glob("dist/*.whl"))
+        for wheel in map(ZipFile, wanted):
+            assert not any(b"file:" in wheel.read(n) for n in wheel.namelist() if "METADATA" in n)
+    installer = (
+        [UV, "pip", "install", f"--python={python}"]
+        if way == "uv"
+        else [python, "-m", "pip", "install"]
+    )
+    call(*installer, *wanted, cwd=tmp_path, **cache)
+    call(*installer, clone / "plugins" / "tfbench_micro", cwd=tmp_path)
+    check_the_main_job(python.with_name("tfbench"), tmp_path)
+
+
+@pytest.mark.parametrize("way", ["uv tool", "pipx"])
+def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(tmp_path, clone, way):
+    places = {name: str(tmp_path / "bin") for name in ("UV_TOOL_BIN_DIR", "PIPX_BIN_DIR")}
+    places |= {name: str(tmp_path / name) for name in ("UV_TOOL_DIR", "PIPX_HOME", "PIPX_MAN_DIR")}
+    installer = [UV, "tool"] if way == "uv tool" else [UV, "tool", "run", "pipx"]
+    call(*installer, "install", f"--python={sys.executable}", clone, cwd=tmp_path, **places)
+    tfbench = tmp_path / "bin" / "tfbench"
+    said = call(tfbench, "run", "micro:keras_model_sequential_fit", cwd=tmp_path, code=3)
+    assert "Install the build of TensorFlow" in said and "--python" in said
+    check_the_main_job(tfbench, tmp_path, f"--python={lent_environment(tmp_path / 'venv')}")
+
+
+@pytest.mark.parametrize(
+    ("version", "framework"), [("3.12", OLDEST), ("3.13", "tensorflow-cpu<2.23")]
+)
+def test_an_install_leaves_the_framework_as_it_was(tmp_path, clone, version, framework):
+    if not (found := shutil.which(f"python{version}")):
+        pytest.skip(f"There is no python{version} on the path.")
+    python = tmp_path / "venv" / "bin" / "python"
+    call(UV, "venv", "--seed", f"--python={found}", "venv", cwd=tmp_path)
+    call(UV, "pip", "install", f"--python={python}", framework, cwd=tmp_path)
+    before = set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
+    call(python, "-m", "pip", "install", clone, cwd=tmp_path)
+    assert before <= set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
+    call(python, "-m", "pip", "check", cwd=tmp_path)
+    check_the_main_job(python.with_name("tfbench"), tmp_path)

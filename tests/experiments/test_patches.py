@@ -68,8 +68,22 @@ def load(data, augment=False):
 train(load(x))
 model.evaluate(load(x[:9]{}))
 """
-LATER_SAFE = {LOADER.format(""): "Cache"}
+STEP = """
+first, second = keras.optimizers.SGD(), keras.optimizers.Adam()
+def step(optimizer, batch):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.square(model(batch) - batch))
+    optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+for number, batch in enumerate(rows.batch(8).repeat(99)):
+    step({}, batch)
+"""
+LATER_SAFE = {LOADER.format(""): "Cache", STEP.format("first"): "Put the step"}
+LATER_SAFE[
+    "checked = rows.map(lambda v: (v, v)).batch(4)\nmodel.compile('sgd', 'mse')\n"
+    + "model.fit(x, x, validation_data=checked)\n" * 2
+] = "Validate"
 LATER_TRAPS = {
+    STEP.format("first if number < 500 else second"): "Put the step",
     LOADER.format(", augment=True"): "Cache",
     LOADER.format(" "): "Map after",
     "train(data := rows.map(lambda v: (v, v)).batch(8))\n"

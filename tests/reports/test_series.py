@@ -112,7 +112,7 @@ def test_a_damaged_record_is_left_out_or_still_gives_a_report(data):
     )
     try:
         record = history.read("a.json", json.dumps(stored).encode())
-    except ValueError as error:
+    except history.Damaged as error:
         assert "a.json is damaged" in str(error)
     else:
         assert "track" in as_markdown(

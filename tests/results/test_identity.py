@@ -27,7 +27,8 @@ def pooled(*results):
         for i, each in enumerate(results)
     ]
     found = pooling.pool(runs, "new")
-    assert bool(found.conflict) == (len(groups := series.group(runs)) > 1)
+    groups = series.group(runs)
+    assert bool(found.conflict) == any(each.without("machine").distinct for each in groups)
     assert len(found.result.trials) == len(groups[-1].newest.trials)
     return len(found.result.trials)
 

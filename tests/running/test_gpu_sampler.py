@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from harness import BARE_WORKER, value
 from tfbench_core.analysis import gpu_readings
 from tfbench_core.analysis.gpu_readings import Reading
+from tfbench_core.planning import machine
 
 WORK = """
 import time
@@ -73,3 +74,23 @@ def test_a_short_run_a_shared_gpu_or_one_that_is_silent_gives_no_energy():
     assert gpu_readings.metrics([gpu], [(2.0, 2.5)], 80, alone=True) == {}
     assert gpu_readings.metrics([gpu], [(2.0, 9.0)], 80, alone=False) == {}
     assert gpu_readings.metrics([gpu, []], [(2.0, 9.0)], 80, alone=True) == {}
+
+
+def test_utilisation_leaves_out_the_second_that_may_cover_the_warm_up():
+    gpu = [Reading(time=tick / 10, utilisation=min(1, tick / 10)) for tick in range(30)]
+    assert gpu_readings.metrics([gpu], [(0.0, 3.0)], 80, alone=True) == {"gpu_utilisation": 1}
+
+
+@pytest.mark.parametrize(("free", "method"), [(50, "turns"), (4, "trials")])
+def test_sides_take_no_turns_on_a_nearly_full_gpu(run, tfbench, nvml, free, method):
+    nvml(**HEALTHY, free=free, pids=[4_000_000, 4_000_001][: 1 + (method == "turns")])
+    (row,) = tfbench.json("ab", "bench.py", "--trials=1", "--set=seconds=0.6", code=4)
+    assert row["method"] == method
+    assert not any("Another process" in str(each["warnings"]) for each in tfbench.saved())
+
+
+def test_a_gpu_in_exclusive_mode_gets_whole_trials(sim, monkeypatch):
+    monkeypatch.setattr(machine, "driver", lambda: machine.Driver(("A",), exclusive=["0"]))
+    monkeypatch.setattr(machine, "inspect", lambda *_, **__: machine.Machine(("0",)))
+    (row,) = sim.json("ab", "sim:gpu", "--trials=4")
+    assert row["method"] == "trials" and "one process at a time" in row["message"]

@@ -59,6 +59,7 @@ class RunKeywords(TypedDict, total=False):
     tpu: str | None
     isolation: str | None
     allow_write: Sequence[PathLike]
+    inputs: PathLike | Sequence[PathLike]
     name: str | None
     machine: str | None
 
@@ -302,7 +303,7 @@ def diagnose(
 
 def latency(
     selector: PathLike | Scenario,
-    *,
+    *other_files: PathLike,
     runtime: str | Sequence[str] = (),
     quantize: str | None = None,
     rate: float | None = None,
@@ -316,6 +317,7 @@ def latency(
     with _experiment(selector, _options(shared)) as setup:
         found, _ = serving.latency(
             setup,
+            other_files=[os.fspath(each) for each in other_files],
             runtimes=runtime.split(",") if isinstance(runtime, str) else runtime or (),
             trials=trials,
             quantize=quantize,
@@ -376,7 +378,9 @@ def _options(shared: RunKeywords, **own: Any) -> RunOptions:
         raise UsageError('A script\'s arguments are a list, such as args=["--batch-size", "64"].')
     if not isinstance(allowed := given.get("allow_write") or (), list | tuple):
         raise UsageError('allow_write is a list of paths, such as allow_write=["logs"].')
+    inputs = given.get("inputs") or ()
     given |= {
+        "inputs": tuple(map(os.fspath, inputs if isinstance(inputs, list | tuple) else [inputs])),
         "isolation": given.get("isolation") and way_to_isolate(given["isolation"]),
         "allow_write": tuple(map(os.fspath, allowed)),
         "args": tuple(map(str, args)),

@@ -18,10 +18,11 @@ def build(scenario: Scenario, context: Context) -> ModelSpec:
     if scenario.data == "synthetic":
         context.epoch_size(TRAIN_IMAGES)
     size = scenario.image_size or 224
+    pretrained = None if scenario.family == "trivial" else context.pretrained
     if scenario.family == "trivial":
         network = model.trivial(size)
     else:
-        network = model.resnet50(size, context.data_format)
+        network = model.resnet50(size, context.data_format, as_pytorch=bool(pretrained))
     per_sample = scenario.options.get("lr_per_sample")
     rate = learning_rate(context.global_batch_size, per_sample)
     return ModelSpec(
@@ -29,7 +30,8 @@ def build(scenario: Scenario, context: Context) -> ModelSpec:
         loss="sparse_categorical_crossentropy" if per_sample else smoothed_cross_entropy,
         optimizer=keras.optimizers.SGD(rate, momentum=0.9),
         classes=model.CLASSES,
-        preprocessing=ImagePreprocessing(),
+        preprocessing=pretrained or ImagePreprocessing(),
+        pytorch_names=model.pytorch_names(network) if pretrained else None,
     )
 
 

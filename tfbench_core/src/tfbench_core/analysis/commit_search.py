@@ -85,6 +85,11 @@ class Search:
 
         return self._decide(0, end, judge)[0]
 
+    def take_as_slower(self, ends: Estimate) -> None:
+        """Use this in place of `is_slower`, where the ends have been compared already."""
+        self.ends = ends
+        self._samples.append((0, self._last, math.log(ends.ratio)))
+
     def run(self) -> Found:
         """Find the first slower commit. Call it once `is_slower` is true of the bad end."""
         found = self._narrow(self._last)

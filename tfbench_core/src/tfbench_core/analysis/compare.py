@@ -118,7 +118,7 @@ def compare_pairs(
 
     The scale-downs may differ in the `excused` settings. `expected` is as for `statistics.paired`.
     """
-    found = _sample(base, new, metric, excused)
+    found = _sample(base, new, metric, excused, in_pairs=True)
     if isinstance(found, Comparison):
         return found
     if (found.row.base_trials, found.row.new_trials) != (len(base.trials), len(new.trials)):
@@ -194,7 +194,7 @@ def _missed_gate(new: Result) -> str | None:
 
 
 def _sample(
-    base: Result, new: Result, metric: str, excused: Collection[str] = ()
+    base: Result, new: Result, metric: str, excused: Collection[str] = (), *, in_pairs: bool = False
 ) -> _Samples | Comparison:
     base, new = job_parts.without_shared_stalls(base, new)
     old, now = (
@@ -224,8 +224,14 @@ def _sample(
         return replace(row, verdict="gate_failed" if overruled else verdict).noting(why, missed)
 
     other_rate = job_parts.rate_conflict(base, new, metric)
-    if conflict := differences.scale_conflict(base, new, excused) or other_rate:
+    unasked = differences.unasked(base, new, side_by_side=in_pairs)
+    if conflict := differences.scale_conflict(base, new, excused) or other_rate or unasked:
         return unjudged("refused", conflict)
+    backends = {str(side.settings.get("backend")) for side in (base, new)}
+    if metric == "peak_device_memory" and len(backends) > 1 and "jax" in backends:
+        return unjudged(
+            "refused", "JAX's peak includes its warm-up, and the other side's does not."
+        )
     if not new.trials or (old and not now):
         return unjudged("missing", f"The new side did not measure {metric}.")
     if not now:

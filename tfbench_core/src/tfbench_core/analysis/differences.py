@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from tfbench_core.analysis import machines
 from tfbench_core.contract.result import Result
-from tfbench_core.results import identity
+from tfbench_core.contract.scenario import SETTINGS
+from tfbench_core.results import extras, identity
 from tfbench_core.settings.spelling import describe_changes, differences, spell
+
+_FIXES = {
+    "device": "Install the GPU build for the side that lacks it, such as jax[cuda12] or "
+    "onnxruntime-gpu, or give both --set device=cpu.",
+    "tf32": "Give both --set tf32=false.",
+    "intra_op_threads": "Give both the same number of threads.",
+    "feed": "Give both --set feed=dataset.",
+}
+"""The conditions that must be equal, unless the user has asked for a difference in them."""
+_NO_REQUEST = {extras.SIDE, "variables.KERAS_BACKEND"}
 
 
 def between(base: Result, new: Result) -> dict[str, list[Any]]:
@@ -45,3 +57,48 @@ def scale_conflict(base: Result, new: Result, excused: Collection[str] = ()) -> 
         return None
     listed = ", ".join(f"{key} {spell(a)} against {spell(b)}" for key, (a, b) in unequal.items())
     return f"The sides were scaled down differently ({listed}). Give both the same with --set."
+
+
+def unasked(base: Result, new: Result, *, side_by_side: bool) -> str | None:
+    """Say why two results get no verdict, if they ran under conditions that nobody set apart.
+
+    A variable or a family's option may ask for anything. So may other code, on one machine.
+    """
+    if not (base.measured and new.measured):
+        return None
+    found = differences(*(_conditions(each, other) for each, other in ((base, new), (new, base))))
+    found = {key: pair for key, pair in found.items() if None not in pair}
+    if "device" in found:
+        found = {"device": found["device"]}
+    if not found:
+        return None
+    one, other = identity.of(base), identity.of(new)
+    asked = differences(one.asked | one.given, other.asked | other.given).keys() - _NO_REQUEST
+    code = {each.environment.get("code_digest") for each in (base, new)}
+    on_one_machine = side_by_side or machines.hardware(base) == machines.hardware(new)
+    is_other_code = len(code) > 1 and on_one_machine and not asked & {"backend", "runtime"}
+    if asked - SETTINGS.keys() or is_other_code:
+        return None
+    for key in (key for key in found if key not in asked):
+        return (
+            f"The sides differ in {describe_changes({key: found[key]})}, which was not asked for. "
+            f"{_FIXES[key]}"
+        )
+    return None
+
+
+def _conditions(result: Result, other: Result) -> dict[str, Any]:
+    """Return those in effect. None stands for one that is not known, or that does not matter."""
+    found = {key: result.settings.get(key) for key in _FIXES}
+    if result.settings.get("backend") != other.settings.get("backend"):  # Each has its own default.
+        seen = result.environment
+        found["intra_op_threads"] = seen.get("intra_op_threads") or seen.get("cpu_threads")
+    elif not result.requested.get("intra_op_threads"):
+        found["intra_op_threads"] = None
+    if found["device"] != "cpu":
+        found["intra_op_threads"] = None
+    if found["device"] not in ("cpu", "gpu", "tpu"):
+        found["device"] = None
+    if result.settings.get("runtime"):  # The check of the outputs covers a runtime's rounding.
+        found["tf32"] = None
+    return found

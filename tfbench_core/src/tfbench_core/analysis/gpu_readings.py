@@ -10,6 +10,7 @@ from statistics import fmean
 _POWER_CAP = 0x4
 _TROUBLE = {0x8: "a hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "the power brake"}
 _LEAST_SECONDS = 1.0  # a counter may be 0.1 s behind
+_UTILISATION_SECONDS = 1.0  # a reading covers up to this much of the time before it
 _LEAST_COVER = 0.5
 _OFTEN = 0.1
 
@@ -26,6 +27,7 @@ class Reading:
     clock: float | None = None
     held_by: int | None = None
     others: int | None = None
+    free_share: float | None = None
 
 
 def metrics(
@@ -36,9 +38,11 @@ def metrics(
     found = {"gpu_other_processes": others}
     if alone:
         during = [each for gpu in gpus for part in _within(gpu, timed) for each in part]
+        later = [(began + _UTILISATION_SECONDS, ended) for began, ended in timed]
+        settled = [each for gpu in gpus for part in _within(gpu, later) for each in part]
         reasons = _POWER_CAP | sum(_TROUBLE)
         series: dict[str, list[float | None]] = {
-            "gpu_utilisation": [each.utilisation for each in during],
+            "gpu_utilisation": [each.utilisation for each in settled],
             "gpu_clock": [each.clock for each in during],
             "gpu_throttled": [each.held_by and bool(each.held_by & reasons) for each in during],
         }

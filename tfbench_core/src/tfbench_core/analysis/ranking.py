@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfbench_core.analysis import statistics, step_rate
+from tfbench_core.analysis import differences, statistics, step_rate
 from tfbench_core.analysis.verdicts import THRESHOLD
 from tfbench_core.contract.result import HEADLINE, Metric, Result
 from tfbench_core.results import exits, identity
@@ -112,7 +112,7 @@ def _compile_time(result: Result) -> float | None:
 
 def rank(cells: Sequence[Cell], *, in_turns: bool) -> None:
     """Fill in each row's rank, and what follows from comparing it with the others."""
-    ranked = sorted((cell for cell in cells if cell.rate), key=lambda cell: -cell.rate)
+    ranked = sorted(_comparable([c for c in cells if c.rate]), key=lambda cell: -cell.rate)
     leader = None
     for place, cell in enumerate(ranked, 1):
         cell.row.relative = cell.rate / ranked[0].rate
@@ -126,6 +126,18 @@ def rank(cells: Sequence[Cell], *, in_turns: bool) -> None:
     for cell in ranked:
         _scaling(cell, ranked)
         _xla_break_even(cell, ranked, in_turns)
+
+
+def _comparable(cells: Sequence[Cell]) -> Iterator[Cell]:
+    """Yield the cells that ran as those before them did, and note why any other has no rank."""
+    kept: list[Cell] = []
+    for cell in sorted(cells, key=lambda cell: cell.result.settings.get("device") == "cpu"):
+        unasked = (differences.unasked(k.result, cell.result, side_by_side=True) for k in kept)
+        if why := next(filter(None, unasked), None):
+            cell.row.notes.append(f"It has no rank. {why}")
+        else:
+            kept.append(cell)
+            yield cell
 
 
 def _estimate(base: Cell, new: Cell, in_turns: bool) -> statistics.Estimate | None:
@@ -169,7 +181,7 @@ def _xla_break_even(cell: Cell, cells: Sequence[Cell], in_turns: bool) -> None:
 
 def caveats(cells: Sequence[Cell]) -> Iterator[str]:
     """What a reader must know of the table as a whole."""
-    ranked = [cell for cell in cells if cell.rate]
+    ranked = [cell for cell in cells if cell.row.rank]
     for key in dict.fromkeys(k for cell in ranked for k in cell.others() | cell.result.scaled):
         values = dict.fromkeys(spell(cell.result.settings.get(key)) for cell in ranked)
         if key not in ranked[0].row.set and len(values) > 1:

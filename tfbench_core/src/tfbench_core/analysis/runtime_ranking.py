@@ -10,6 +10,7 @@ from typing import Any
 from tfbench_core.analysis import ranking, step_rate
 from tfbench_core.contract.result import Result
 from tfbench_core.results import extras, fingerprint, latencies, text
+from tfbench_core.results.metrics import ACCURACY, ORIGINAL_ACCURACY
 from tfbench_core.results.names import RESULT_FILE
 
 _RANKS = latencies.metric(50)
@@ -21,6 +22,9 @@ class RuntimeRow:
 
     runtime: str
     quantize: str | None
+    model: str | None = None
+    """The file's name, where several are ranked."""
+    signature: str | None = None
     status: str
     message: str | None = None
     rank: int | None = None
@@ -35,6 +39,8 @@ class RuntimeRow:
     memory_bytes: float | None = None
     max_error: float | None = None
     top_1_agreement: float | None = None
+    accuracy: float | None = None
+    original_accuracy: float | None = None
     threads: int | None = None
     provider: str | None = None
     trials: int = 0
@@ -45,7 +51,7 @@ class RuntimeRow:
 
     @property
     def label(self) -> str:
-        return " ".join(filter(None, (self.runtime, self.quantize)))
+        return " ".join(filter(None, (self.model or self.runtime, self.signature, self.quantize)))
 
     @property
     def how(self) -> str:
@@ -62,8 +68,9 @@ def describe(result: Result, folder: Path | None, own_file: str | None) -> Runti
     return RuntimeRow(
         runtime=result.requested["runtime"],
         quantize=result.requested.get("quantize"),
+        signature=result.requested.get("signature"),
         status=result.status,
-        message=result.message,
+        message=result.message or _objection(result),
         p50=p50,
         p90=p90,
         p99=p99,
@@ -74,14 +81,21 @@ def describe(result: Result, folder: Path | None, own_file: str | None) -> Runti
         memory_bytes=result.value("peak_host_memory"),
         max_error=_worst(result),
         top_1_agreement=result.value("top_1_agreement"),
+        accuracy=result.value(ACCURACY),
+        original_accuracy=result.value(ORIGINAL_ACCURACY),
         threads=result.settings.get("intra_op_threads") if result.measured else None,
         provider=result.environment.get("provider"),
         trials=len(counts),
-        warnings=result.warnings,
+        warnings=[each for each in result.warnings if each != _objection(result)],
         file=file,
         result=str(folder / RESULT_FILE) if folder else None,
         run_id=result.run_id,
     )
+
+
+def _objection(result: Result) -> str | None:
+    """Return why a row that has figures may not win."""
+    return result.extras.get(extras.FAR_OFF) or extras.doubts(result).get(_RANKS)
 
 
 def _worst(result: Result) -> float | None:
@@ -97,9 +111,22 @@ def _size(path: Path) -> int:
 def ranked(
     rows: Sequence[RuntimeRow], results: Sequence[Result], *, in_turns: bool
 ) -> list[RuntimeRow]:
-    """By p50, quickest first. What missed a gate has its figures, and no rank."""
+    """By p50, quickest first. What missed a gate, is far off or is in doubt has no rank.
+
+    Signatures do different work, so each is ranked only against its namesakes in other files.
+    """
     places = [ranking.RankedCell(set={"row": n}, status=row.status) for n, row in enumerate(rows)]
     cells = [ranking.Cell(*pair, _RANKS) for pair in zip(places, results, strict=True)]
-    ranking.rank([cell for cell in cells if cell.result.status == "ok"], in_turns=in_turns)
-    found = [replace(row, rank=at.rank, tie=at.tie) for row, at in zip(rows, places, strict=True)]
-    return sorted(found, key=lambda row: (row.rank is None, row.p50 is None, row.p50 or 0))
+    fit = [cell for cell in cells if cell.result.status == "ok" and not _objection(cell.result)]
+    signatures = list(dict.fromkeys(row.signature for row in rows))
+    for name in signatures:
+        alike = [cell for cell in fit if cell.result.requested.get("signature") == name]
+        ranking.rank(alike, in_turns=in_turns)
+    found = [
+        replace(row, rank=at.rank, tie=at.tie, message=row.message or next(iter(at.notes), None))
+        for row, at in zip(rows, places, strict=True)
+    ]
+    return sorted(
+        found,
+        key=lambda r: (signatures.index(r.signature), r.rank is None, r.p50 is None, r.p50 or 0),
+    )

@@ -33,12 +33,10 @@ def of_sides(base: Result, new: Result) -> bool | None:
 
 def difference(original: Check, changed: Check) -> str | None:
     """Return how a check run's results differ from the original's, or None if they do not."""
-    before, after = (
-        [p for p in each.pipelines if p.role != "other"] for each in (original, changed)
-    )
-    if len(before) != len(after) or len(original.losses) != len(changed.losses):
-        return "the script takes another course"
-    for old, new in zip(before, after, strict=True):
+    if len(original.uses) != len(changed.uses) or len(original.losses) != len(changed.losses):
+        return "the script then makes other training calls"
+    for before, after in dict.fromkeys(zip(original.uses, changed.uses, strict=True)):
+        old, new = original.pipelines[before], changed.pipelines[after]
         if new.frozen_caches > old.frozen_caches:
             return "every epoch would get the same random batches"
         if not _same_batches(old, new):

@@ -23,7 +23,12 @@ def select(
     for selector in selectors:
         for entry in _match(catalog, selector.strip(), invocation):
             if chosen.setdefault(entry.id, entry).owner != entry.owner:
-                raise UsageError(f"Two selections share the id {entry.id}. Run them separately.")
+                fix = (
+                    "Rank them with `tfbench latency`"
+                    if entry.model_file
+                    else "Run them separately"
+                )
+                raise UsageError(f"Two selections share the id {entry.id}. {fix}.")
     if invocation.constructor_args and not any(map(benchmark_class.is_class, chosen.values())):
         raise UsageError(
             "--perfzero_constructor_args is for benchmark classes, and none is selected. "
@@ -60,7 +65,9 @@ def _match(catalog: Catalog, selector: str, invocation: Invocation) -> list[Entr
     found = (
         catalog.families.get(selector)
         or [entry for entry in entries if entry.id == selector]
-        or exported_file.resolve(selector, [runtime for runtime, _ in catalog.runtimes.values()])
+        or exported_file.resolve(
+            selector, [runtime for runtime, _ in catalog.runtimes.values()], invocation.signature
+        )
         or table.resolve(selector, invocation)
         or _by_perfzero_name(catalog, selector)
         or [entry for entry in entries if _matches(entry, selector)]

@@ -26,7 +26,7 @@ from tfbench_core.cli.progress import Display
 from tfbench_core.contract import limits
 from tfbench_core.contract.errors import BenchmarkError, UsageError
 from tfbench_core.experiments.verify import run
-from tfbench_core.planning import machine
+from tfbench_core.planning import machine, requirements
 from tfbench_core.planning.options import RunOptions, interpreter
 from tfbench_core.planning.plan import make_plan
 from tfbench_core.results import exits
@@ -35,7 +35,9 @@ from tfbench_core.settings import backends
 
 @click.command("doctor")
 @click.option(
-    "--verify", is_flag=True, help="Also show that each switch acts here. It takes a few minutes."
+    "--verify",
+    is_flag=True,
+    help="Also check the switches, turns and isolation here. It takes a few minutes.",
 )
 @tpu_option
 @python_option
@@ -73,10 +75,12 @@ def command(
         "plugins": [plugin.name for plugin in catalog.plugins.working()],
         "scenarios": counts,
     }
-    problems += filter(None, [host.warning, backends.untested(tensorflow["tensorflow"])])
-    rows = (
-        run.verify(catalog, options, host, Display()) if verify and tensorflow["tensorflow"] else []
-    )
+    problems += filter(None, [backends.untested(tensorflow["tensorflow"])])
+    problems += requirements.problems(options.python)
+    installed = [name for name in backends.BACKENDS if found[name]]
+    hosts = {name: machine.inspect({}, options.python, backend=name) for name in installed}
+    problems += filter(None, (each.warning for each in hosts.values()))
+    rows = run.verify(catalog, options, hosts, Display()) if verify else []
     if as_json:
         checks = {"checks": rows} if verify else {}
         output.print_json({**found, "missing": missing, "problems": problems, **checks})
@@ -87,8 +91,7 @@ def command(
             output.say(f"Some scenarios are skipped: {line}")
         output.warn(*problems)
         _print_checks(rows)
-    can_run = tensorflow["tensorflow"] or (any(others.values()) and not verify)
-    failed = not can_run or any(row.status == "FAIL" for row in rows)
+    failed = not installed or any(row.status == "FAIL" for row in rows)
     sys.exit(exits.FAILED if failed else exits.FINE)
 
 

@@ -18,6 +18,7 @@ from tfbench_core.experiments.setup import Setup
 
 @click.command("latency")
 @selector_argument
+@click.argument("other_files", nargs=-1, metavar="[FILE]...")
 @click.option(
     "--runtime",
     "runtimes",
@@ -46,6 +47,7 @@ def command(
     \b
     tfbench latency bench.py
     tfbench latency model.keras --runtime litert,onnx --quantize int8
+    tfbench latency model.onnx model.tflite --inputs request.npz
     """
     found, code = latency(
         setup,
@@ -55,6 +57,6 @@ def command(
     )
     print_answer(found, as_json)
     for row in found.rows:
-        if row.file and not row.message and not as_json:
+        if row.file and not (row.message or row.model or row.signature) and not as_json:
             output.say(f"The file for {row.label} is {os.path.relpath(row.file)}")
     sys.exit(code)

@@ -137,6 +137,9 @@ _RUN_OPTIONS: list[Decorator] = [
     click.option("--exact", is_flag=True, help="Refuse to scale down [TFBENCH_EXACT]."),
     data_dir_option,
     click.option(
+        "--inputs", multiple=True, metavar="FILE.npz", help="One real request, for its latency."
+    ),
+    click.option(
         "--output",
         type=click.Path(path_type=Path),
         metavar="DIR",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,5 @@ def command(setup: Setup, as_json: bool, **search: Any) -> None:
     found = tune(setup, **search)
     is_in_a_file = bool(found.patch and search["patch"])
     print_answer(replace(found, patch=None) if is_in_a_file and not as_json else found, as_json)
-    if is_in_a_file:
-        output.note(f"To make these changes: git apply {shlex.quote(str(search['patch']))}")
     for note in found.notes if as_json else ():
         output.note(note)

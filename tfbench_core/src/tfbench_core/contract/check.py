@@ -129,6 +129,8 @@ class Check:
 
     losses: list[list[tuple[int, float]]] = field(default_factory=list)
     pipelines: list[Pipeline] = field(default_factory=list)
+    uses: list[int] = field(default_factory=list)
+    """The index of the pipeline that each training or validation read, in order."""
     fits: list[Fit] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     has_debugging_ops: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from tfbench_core.contract.model import ModelSpec
+from tfbench_core.contract.model import ImagePreprocessing, ModelSpec
 from tfbench_core.contract.result import Window
 
 
@@ -61,6 +61,13 @@ class Context(Protocol):
     @property
     def data_path(self) -> str | None:
         """Where the scenario's `DataSource` was found, else the value of `--data-dir`."""
+
+    @property
+    def pretrained(self) -> ImagePreprocessing | None:
+        """If `init_from` leads back to a `.safetensors` file, how its weights expect images.
+
+        The model should then be built as PyTorch builds it, and give `ModelSpec.pytorch_names`.
+        """
 
     @property
     def output_dir(self) -> Path:

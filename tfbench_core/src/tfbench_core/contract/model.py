@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ class ImagePreprocessing:
     resize: str = "bilinear"
     mean: Sequence[float] = (0.485 * 255, 0.456 * 255, 0.406 * 255)
     std: Sequence[float] = (0.229 * 255, 0.224 * 255, 0.225 * 255)
+    antialias: bool = False
+    """Whether to resize as Pillow does, and not as TensorFlow 1 did."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +55,5 @@ class ModelSpec:
     """Variables outside the model and the optimizer that a checkpoint must hold."""
     after_run: Sequence[Callable[[], None]] = ()
     """Called once after the timed part, to record metrics through the context."""
+    pytorch_names: Mapping[str, Any] | None = None
+    """Each weight of the model, by its name in a `.safetensors` file that PyTorch has saved."""

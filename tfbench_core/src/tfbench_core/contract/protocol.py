@@ -55,6 +55,8 @@ class Decisions:
 
     data_path: str | None = None
     data_dir: str | None = None
+    inputs: list[str] = field(default_factory=list)
+    """The files of real requests."""
     replaced_data: bool = False
     """Whether `--set` or scaling put other data in place of the scenario's own."""
     takes_any_gpu: bool = False
@@ -80,6 +82,8 @@ class Flags:
     resume: bool = False
     keras_loops: bool = False
     """Whether `auto` means `fit` for a ModelSpec too, to match the other back ends compared."""
+    host_batches: bool = False
+    """Whether to copy a synthetic batch at every step, to match a side that runs Keras's loop."""
     names_files: bool = False
     """Whether to send `events.Used`."""
     seeds: bool = False

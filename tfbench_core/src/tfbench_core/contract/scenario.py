@@ -169,8 +169,8 @@ class Scenario:
     tf32: bool | None = setting(
         None,
         Kind(bool, optional=True),
-        "Lets fp32 products round to TF32's 10 bits. TensorFlow does so on NVIDIA's Ampere and "
-        "later, unless this is `false`",
+        "Lets fp32 products round to TF32's 10 bits. TensorFlow and JAX do so on NVIDIA's Ampere "
+        "and later, unless this is `false`",
         Trait.PROCESS,
         Trait.SHOWN_IF_SET,
     )
@@ -362,6 +362,13 @@ class Scenario:
         None,
         Kind(choices=("int8",), optional=True),
         "Quantises the export, calibrated on the dataset",
+        Trait.LATENCY,
+        Trait.SHOWN_IF_SET,
+    )
+    signature: str | None = setting(
+        None,
+        OPTIONAL_TEXT,
+        "Which signature of an exported file is timed",
         Trait.LATENCY,
         Trait.SHOWN_IF_SET,
     )

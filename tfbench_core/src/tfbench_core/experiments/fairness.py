@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,10 +36,7 @@ _WORST_LUCK = 1.8
 
 
 def options(sides: Sequence[RunOptions], pace: Pace, metric: str = HEADLINE) -> list[RunOptions]:
-    """Give each side the pool allocator and a time-based length, unless those are compared.
-
-    Sides on different back ends all get Keras's loops, so that the loop is no part of the ratio.
-    """
+    """Give each side the pool allocator and a time-based length, unless those are compared."""
     given = [{spelled_key(key): str(value) for key, value in side.set.items()} for side in sides]
     variables = [
         {key: value for key, value in side.env.items() if allocator.VARIABLES.fullmatch(key)}
@@ -51,15 +48,22 @@ def options(sides: Sequence[RunOptions], pace: Pace, metric: str = HEADLINE) -> 
     lengths = [each.keys() & ENDS for each in given]
     uneven = any(lengths) and not all(lengths)
     paced = definition(metric).at_any_length and not uneven
-    named = {
-        (each.get("backend"), side.env.get(backends.VARIABLE))
-        for each, side in zip(given, sides, strict=True)
-    }
-    changes: dict[str, Any] = {"keras_loops": True} if len(named) > 1 else {}
+    for each, side in zip(given, sides, strict=True):
+        each.setdefault("backend", side.env.get(backends.VARIABLE, ""))
+    keys = {key for each in given for key in each}
+    changes = equalising({key for key in keys if len({each.get(key) for each in given}) > 1})
     return [
         replace(side, pool=not compares_allocators, pace=pace if paced else None, **changes)
         for side in sides
     ]
+
+
+def equalising(varied: Collection[str]) -> dict[str, Any]:
+    """Return the options that make sides alike where the `varied` settings have unlike defaults."""
+    if "backend" in varied:  # JAX takes no number of threads, so the others get its own.
+        return {"keras_loops": True, "host_batches": True, "threads": len(limits.allowed_cpus())}
+    found: dict[str, Any] = {"host_batches": True} if "workload" in varied else {}
+    return found | ({"threads": limits.cores()} if "runtime" in varied else {})
 
 
 def notes(plans: Iterable[Plan]) -> list[str]:

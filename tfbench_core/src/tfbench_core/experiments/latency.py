@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,16 +11,20 @@ from typing import Any
 from tfbench_core.analysis import ranking, runtime_ranking
 from tfbench_core.analysis.answers import Latencies
 from tfbench_core.catalog.entries import Entry
+from tfbench_core.catalog.sources import exported_file
+from tfbench_core.contract.arguments import accepted
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.contract.runtime import Runtime
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.setup import Setup, save_answer
+from tfbench_core.planning import machine
 from tfbench_core.planning.plan import kinds, make_plan
 from tfbench_core.results import latencies
 from tfbench_core.running import executor, runner
 from tfbench_core.running.job import Job
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings import overrides
+from tfbench_core.settings.backends import DEFAULT
 from tfbench_core.settings.latency import PACE
 from tfbench_core.settings.spelling import differences, spell
 from tfbench_core.settings.table import DEFAULTS
@@ -32,6 +37,7 @@ _PATIENCE = 45.0  # Without --trials, no further round starts after this many se
 def latency(
     setup: Setup,
     *,
+    other_files: Sequence[str] = (),
     runtimes: Sequence[str],
     trials: int | None,
     **flags: float | str | None,
@@ -40,13 +46,33 @@ def latency(
 
     `flags` are the settings that have a flag of their own. With no `trials`, time decides them.
     """
-    comparison = _RuntimeComparison(setup, runtimes, flags, trials)
+    comparison = _RuntimeComparison(setup, _entries(setup, other_files), runtimes, flags, trials)
     try:
         comparison.run()
     except BaseException:
         setup.observer.interrupted(comparison.answer())
         raise
     return comparison.answer(), comparison.exit_code()
+
+
+def _entries(setup: Setup, other_files: Sequence[str]) -> list[Entry]:
+    """Return the one model to export, or each signature of each exported file."""
+    selectors, runtimes = (
+        [setup.selector, *other_files],
+        [r for r, _ in setup.catalog.runtimes.values()],
+    )
+    signature = setup.options.invocation().signature
+    files = [exported_file.resolve(each, runtimes, signature) for each in selectors]
+    if all(files):
+        found = {(e.model_file, e.scenario.signature): e for entries in files for e in entries}
+        setup.options.require_one_series(found)
+        return list(found.values())
+    if other_files:
+        raise UsageError(
+            f"Only exported files can be ranked together, and {selectors[files.index([])]} is not "
+            "one. Give it to `tfbench latency` alone."
+        )
+    return [_select(setup)]
 
 
 def _select(setup: Setup) -> Entry:
@@ -65,9 +91,14 @@ def _select(setup: Setup) -> Entry:
 
 class _RuntimeComparison:
     def __init__(
-        self, setup: Setup, runtimes: Sequence[str], flags: Mapping[str, Any], trials: int | None
+        self,
+        setup: Setup,
+        entries: Sequence[Entry],
+        runtimes: Sequence[str],
+        flags: Mapping[str, Any],
+        trials: int | None,
     ) -> None:
-        catalog, options, entry = setup.catalog, setup.options, _select(setup)
+        catalog, options, entry = setup.catalog, setup.options, entries[0]
         if entry.is_script:
             raise UsageError(
                 f"{entry.id} is a script, which has no model to export until it has run. Let it "
@@ -81,18 +112,38 @@ class _RuntimeComparison:
         given = overrides.parse({**options.set, **unambiguous(flags)}, valid)
         names = [overrides.parse({"settings.runtime": n}, valid)["runtime"] for n in runtimes]
         self._named = list(dict.fromkeys(filter(None, [*names, given.pop("runtime", None)])))
-        own = [entry.scenario.runtime] if entry.model_file else catalog.runtimes
+        own = [each.scenario.runtime for each in entries] if entry.model_file else catalog.runtimes
         chosen = [catalog.runtimes[str(name)][0] for name in self._named or own]
-        options = replace(*fairness.options([options], PACE), pool=False)
+        options = replace(*fairness.options([options], PACE), pool=False, resumable=False)
         options = replace(options, trials=trials or 1, count_flops=None)
+        if len({each.name for each in chosen}) > 1:
+            options = replace(options, **self._equalising(chosen, given))
+        cells = list(self._cells(chosen[:1] if len(entries) > 1 else chosen, given))
+        if len(entries) > 1 and not self._named:  # Each file has its own runtime.
+            cells = [{k: v for k, v in each.items() if k != "runtime"} for each in cells]
         self.plans = [
-            make_plan(catalog, entry, replace(options, set=unambiguous(each)))
-            for each in self._cells(chosen, given)
+            make_plan(catalog, each, replace(options, set=unambiguous(cell)))
+            for each in entries
+            for cell in cells
         ]
+        files = [each.model_file or "" for each in entries]
+        self._titles = _titles(files) if len(set(files)) > 1 else {}
         if self.plans[0].scenario.request_rate:
             self._notes.append("Requests per second are what each could serve, not what was sent.")
         self._rounds = Rounds(self.plans, metric=latencies.metric(50))
         self._jobs = setup.jobs(*self.plans)
+
+    def _equalising(self, chosen: Sequence[Runtime], given: dict[str, Any]) -> dict[str, Any]:
+        """Return the options for equal threads. If a runtime needs the CPU, `given` gets it."""
+        cpu_only = [each.name for each in chosen if not accepted(each.load, ["device"])]
+        if cpu_only and "device" not in given and machine.glance().gpus:
+            given["device"] = "cpu"
+            self._notes.append(
+                f"All ran on the CPU, as {cpu_only[0]} does. To rank on the GPU, leave it out of "
+                "--runtime."
+            )
+        varied = ["backend" if given.get("backend", DEFAULT) != DEFAULT else "runtime"]
+        return {"threads": fairness.equalising(varied)["threads"]}
 
     def _cells(self, chosen: Sequence[Runtime], given: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """A setting that only some runtimes have goes to those. The plan refuses the rest."""
@@ -111,22 +162,26 @@ class _RuntimeComparison:
     def run(self) -> None:
         began, wanted = executor.current.clock(), self._trials or TRIALS
         with runner.finishing(*self._jobs):
-            while pending := {job: _name(job) for job in self._jobs if job.missing(wanted)}:
+            while pending := {
+                job: self._row(job).label for job in self._jobs if job.missing(wanted)
+            }:
                 self._setup.run_round(self._rounds, pending, wanted)
                 if not self._trials and executor.current.clock() - began > _PATIENCE:
                     break
 
+    def _row(self, job: Job) -> runtime_ranking.RuntimeRow:
+        file = job.plan.entry.model_file
+        row = runtime_ranking.describe(job.result, job.folder if job.saved else None, file)
+        return replace(row, model=self._titles.get(file or ""))
+
     def answer(self) -> Latencies:
         results = [job.result for job in self._jobs]
-        rows = [
-            runtime_ranking.describe(
-                job.result, job.folder if job.saved else None, self._entry.model_file
-            )
-            for job in self._jobs
-        ]
+        rows = list(map(self._row, self._jobs))
         rows = runtime_ranking.ranked(rows, results, in_turns=self._rounds.method == "turns")
         shown = next((each.settings for each in results if each.measured), {})
         notes = [*self._notes, *_caveats(rows)]
+        if len(sizes := {each.settings["batch_size"] for each in results if each.measured}) > 1:
+            notes.append(f"The rows' requests have different batch sizes: {sorted(sizes)}.")
         if len(self.plans) > 1:
             notes += self._rounds.notes
         found = Latencies(
@@ -153,8 +208,10 @@ class _RuntimeComparison:
         return not asked and (job.cause == "cannot_serve" or job.result.status == "skipped")
 
 
-def _name(job: Job) -> str:
-    return " ".join(filter(None, (job.plan.scenario.runtime, job.plan.scenario.quantize)))
+def _titles(files: Sequence[str]) -> dict[str, str]:
+    """Name each file by as much of its path as tells it from the others."""
+    common = os.path.commonpath([os.path.dirname(each) for each in files])
+    return {each: os.path.relpath(each, common) for each in files}
 
 
 def _caveats(rows: Sequence[runtime_ranking.RuntimeRow]) -> Iterator[str]:
@@ -164,5 +221,5 @@ def _caveats(rows: Sequence[runtime_ranking.RuntimeRow]) -> Iterator[str]:
             f"A p99 needs {least} requests, and {', '.join(short)} had fewer. "
             f"--set steps={least + _ROOM_FOR_WARM_UP} times enough."
         )
-    if sum(row.rank is not None for row in rows) > 1 and rows[0].tie is None:
+    if sum(row.rank is not None for row in rows) > 1 and rows[0].tie is None and rows[0].trials < 2:
         yield f"One trial gives no interval, so close ranks may be ties. Use --trials {TRIALS}."

@@ -85,7 +85,7 @@ class Grid:
         catalog, entry = setup.catalog, setup.entry()
         axes = _parse_axes(setup, entry, vary)
         (options,) = fairness.options([setup.options], fairness.THOROUGH)
-        options = replace(options, keras_loops="backend" in axes, pool=False)
+        options = replace(options, pool=False, **fairness.equalising(axes.keys()))
         self.id = entry.id
         self.not_run: list[ranking.RankedCell] = []
         self.planned: list[tuple[dict[str, Any], Plan]] = []
@@ -129,7 +129,9 @@ class Grid:
             cells.append(cell := ranking.describe(values, result))
             cell.row.result = str(job.folder / RESULT_FILE) if job.saved and job.folder else None
         ranking.rank(cells, in_turns=self.rounds.method == "turns")
-        rows = [cell.row for cell in sorted(cells, key=lambda cell: -cell.rate)]
+        rows = [
+            cell.row for cell in sorted(cells, key=lambda cell: (not cell.row.rank, -cell.rate))
+        ]
         notes = [*ranking.caveats(cells), *self.rounds.notes]
         notes += fairness.short_trials(cell.result for cell in cells)
         return Ranking(self.id, rows + self.not_run, notes, self.rounds.method)

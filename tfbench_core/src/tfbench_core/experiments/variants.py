@@ -41,7 +41,7 @@ class Variants:
         (options,) = fairness.options([setup.options], fairness.BRIEF)
         self.pools = options.pool
         self.options = replace(
-            options, output=options.output / command, count_flops=None, pool=False
+            options, output=options.output / command, count_flops=None, pool=False, resumable=False
         )
         self.given = overrides.parse(options.set, kinds(catalog, entry))
         self.pools &= "allocator" not in self.given

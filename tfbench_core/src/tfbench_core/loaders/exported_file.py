@@ -1,4 +1,4 @@
-"""Generate random requests for an exported model, from the inputs that it declares."""
+"""The requests for an exported model: those of `--inputs`, or random ones that fit it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tfbench_core.worker import dynamic_shapes
 from tfbench_core.worker.backend import Backend
 from tfbench_core.worker.example_counts import GIVE_IT
 from tfbench_core.worker.run import Run
+from tfbench_core.workloads.latency import given_inputs
 from tfbench_core.workloads.latency.outputs import Sample
 
 _REQUESTS = 8
@@ -26,7 +27,7 @@ class ExportedFile:
         self.path, self._name = path, Path(path).name
 
     def tell(self, context: Run[Backend]) -> None:
-        context.in_effect("data", "synthetic")
+        context.in_effect("data", "custom" if context.request.plan.inputs else "synthetic")
         context.in_effect("precision", None)  # the file decides
         context.inputs.known = {}
         if context.request.flags.names_files and context.request.code.path:
@@ -39,6 +40,13 @@ class ExportedFile:
                 f"The runtime {s.runtime} does not say what inputs {self._name} takes. Name the "
                 "Keras model that it came from."
             )
+        if paths := context.request.plan.inputs:
+            given = given_inputs.read(paths, loaded.inputs)
+            context.in_effect(
+                "batch_size", given_inputs.examples([e.inputs for e in given], loaded.inputs)
+            )
+            yield from given
+            return
         leading = [shape[0] for shape, _ in loaded.inputs.values() if shape]
         fixed = leading[0] if len(set(leading)) == 1 else None
         was_set = "batch_size" in context.request.overridden
@@ -72,14 +80,10 @@ class ExportedFile:
         return [shape[0] or batch, *sides] if shape else []
 
     def _random(self, shape: Sequence[int], dtype: Any, random: np.random.Generator) -> Any:
-        try:
-            kind = np.dtype(dtype)
-        except TypeError:
-            kind = np.dtype(object)
-        if kind.kind not in "fiub":
+        if (kind := given_inputs.dtype_of(dtype)).kind not in "fiub":
             raise BenchmarkError(
                 f"{self._name} takes text or other non-numeric input, which tfbench cannot "
-                "generate. Build the model in a .py file, with make_dataset(context)."
+                "generate. Give real requests with --inputs FILE.npz."
             )
         if kind.kind == "f":
             return np.asarray(random.random(shape), kind)

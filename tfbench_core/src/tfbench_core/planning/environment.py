@@ -24,6 +24,7 @@ from tfbench_core.results import fingerprint, redaction
 from tfbench_core.settings import backends
 
 _OURS = "tfbench_core."
+_INPUT_BYTES = 2**26
 
 
 def capture(plan: Plan, plugins: Plugins) -> dict[str, Any]:
@@ -53,6 +54,9 @@ def capture(plan: Plan, plugins: Plugins) -> dict[str, Any]:
         "data_path": data,
         "data_digest": fingerprint.of_data(Path(data)) if data else None,
     }
+    if plan.inputs:
+        files = [fingerprint.of_file(Path(each), _INPUT_BYTES) for each in plan.inputs]
+        found["data_digest"] = hashlib.sha256(ascii(files).encode()).hexdigest()[:12]
     if options.machine:
         found["machine"] = options.machine
     if options.name:

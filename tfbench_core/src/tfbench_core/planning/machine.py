@@ -7,7 +7,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -45,6 +46,8 @@ class Driver:
     gpus: tuple[str, ...] = ()
     version: str | None = None
     problem: str | None = None
+    exclusive: Collection[str] = ()
+    """The numbers of the GPUs that serve one process at a time."""
 
 
 @cache
@@ -53,9 +56,17 @@ def driver() -> Driver:
 
     try:
         pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        handles = list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+        exclusive = []
+        for number, handle in enumerate(handles):
+            with suppress(pynvml.NVMLError):
+                if (
+                    pynvml.nvmlDeviceGetComputeMode(handle)
+                    == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+                ):
+                    exclusive.append(str(number))
         names = tuple(map(pynvml.nvmlDeviceGetName, handles))
-        return Driver(names, pynvml.nvmlSystemGetDriverVersion())
+        return Driver(names, pynvml.nvmlSystemGetDriverVersion(), exclusive=exclusive)
     except pynvml.NVMLError as error:
         absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
         return Driver(problem=None if absent else f"NVIDIA's driver does not answer ({error}).")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shutil
+import subprocess
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,10 +21,12 @@ from tfbench_core.isolation.protection import DEFAULT_LIMIT, WAYS, Protection
 from tfbench_core.isolation.reuse import Caches
 from tfbench_core.isolation.views import Checkout
 from tfbench_core.settings import variables
+from tfbench_core.settings.overrides import spelled_key
 
 STALL_TIMEOUT = 1800.0
 PEER_TIMEOUT = 300.0
 DEFAULT_OUTPUT = Path("tfbench-results")
+OLDEST_PYTHON = (3, 11)
 _LONGEST_LABEL = 100
 
 
@@ -45,7 +49,18 @@ def interpreter(name: str) -> str:
     found = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(name)
     if found is None:
         raise UsageError(f"{name} is not a Python interpreter or a virtual environment.")
+    if (version := _version(found)) and version < OLDEST_PYTHON:
+        needed, has = (".".join(map(str, each)) for each in (OLDEST_PYTHON, version))
+        raise UsageError(f"{name} is Python {has}, and a worker needs {needed} or later.")
     return str(Path(found).absolute())
+
+
+def _version(python: str) -> tuple[int, ...] | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.run([python, "--version"], input=b"", capture_output=True, timeout=60)
+        if found := re.match(rb"Python (\d+)\.(\d+)", said.stdout or said.stderr):
+            return int(found[1]), int(found[2])
+    return None
 
 
 def way_to_isolate(name: str) -> str:
@@ -92,6 +107,8 @@ class RunOptions:
     quick: bool = False
     exact: bool = _variable("TFBENCH_EXACT", _flag, False)
     data_dir: str | None = _variable("TFBENCH_DATA_DIR")
+    inputs: Sequence[str] = ()
+    """Files of real requests, for the workload `latency`."""
     tpu: str | None = _variable("BENCHMARK_TPU")
     output: Path = DEFAULT_OUTPUT
     name: str | None = None
@@ -102,6 +119,8 @@ class RunOptions:
     stall_timeout: float = _variable("TFBENCH_STALL_TIMEOUT", parse_seconds, STALL_TIMEOUT)
     peer_timeout: float = PEER_TIMEOUT
     resume: bool = False
+    resumable: bool = True
+    """Whether the command has --resume."""
     profile: bool = False
     count_flops: str | None = "forward"
     python: str | None = _variable("TFBENCH_PYTHON", interpreter)
@@ -119,6 +138,10 @@ class RunOptions:
     """Whether `allocator` defaults to `pool`."""
     keras_loops: bool = False
     """Whether training defaults to Keras's `fit`, which every back end has."""
+    host_batches: bool = False
+    """Whether a synthetic batch is copied to the device at every step, in tfbench's loops too."""
+    threads: int | None = None
+    """The default of `intra_op_threads`, for a runtime or a back end that has one of its own."""
     pace: Pace | None = None
     """The automatic length, for a scenario whose length was not set or scaled down."""
     cwd: Path | None = None
@@ -154,6 +177,9 @@ class RunOptions:
             env=self.env,
             script=self.script,
             args=self.args,
+            signature=next(
+                (str(v) for k, v in self.set.items() if spelled_key(k) == "signature"), None
+            ),
             protection=self.protection,
         )
 

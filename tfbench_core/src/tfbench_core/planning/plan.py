@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,6 +51,7 @@ class Plan:
     runtime_owner: PluginRef | None = None
     data_path: str | None = None
     data_dir: str | None = None
+    inputs: list[str] = field(default_factory=list)
     gpus: tuple[str, ...] = ()
     takes_any_gpu: bool = False
     """Whether the worker is to use a GPU in place of the CPU, if it finds one."""
@@ -128,6 +130,10 @@ def make_plan(
         requested = requested.replace(workload="fit")
     if options.pool and "allocator" not in given:
         requested = requested.replace(allocator="pool")
+    takes_threads = "intra_op_threads" in backends.BACKENDS[requested.backend].settings
+    has_its_own = runtime or requested.backend != backends.DEFAULT
+    if options.threads and takes_threads and has_its_own and "intra_op_threads" not in given:
+        requested = requested.replace(intra_op_threads=options.threads)
     if options.args and "args" in given:
         raise UsageError("The script has arguments both after `--` and in `args`. Use only one.")
     _check(entry, requested, given)
@@ -185,6 +191,7 @@ def make_plan(
         runtime_owner=runtime_owner,
         data_path=data_path,
         data_dir=data_dir,
+        inputs=_inputs(entry, options, requested, given),
         gpus=gpus,
         takes_any_gpu=host.unasked and requested.device == "auto",
         place=place,
@@ -227,6 +234,8 @@ def _check(entry: Entry, requested: Scenario, given: Mapping[str, Any]) -> None:
         raise UsageError(f"{entry.id} has no image_size of its own, so that would do nothing.")
     if entry.scenario.image_size and not requested.image_size:
         raise UsageError(f"{entry.id} needs an image_size, such as {entry.scenario.image_size}.")
+    if requested.signature and not entry.model_file:
+        raise UsageError(f"signature is for an exported model, and {entry.id} is not one. Drop it.")
     backend_choice.check(entry, requested)
     if entry.family.check:
         entry.family.check(requested)
@@ -253,6 +262,25 @@ def _data_dir(options: RunOptions) -> str | None:
     if not path.exists():
         raise UsageError(f"The data folder {folder} does not exist. Correct --data-dir.")
     return str(path)
+
+
+def _inputs(entry: Entry, options: RunOptions, s: Scenario, given: Mapping[str, Any]) -> list[str]:
+    if not options.inputs:
+        return []
+    if not s.runtime:
+        raise UsageError(
+            f"--inputs gives single requests, and {entry.id} is not run on those. Use `tfbench "
+            "latency`, or name an exported model."
+        )
+    decided = ("image_size", "sequence_length", "batch_size" if entry.model_file else "data")
+    if key := next((key for key in decided if key in given), None):
+        raise UsageError(f"The files of --inputs decide {key}. Drop --set {key}.")
+    paths = [os.path.abspath(os.path.expanduser(each)) for each in options.inputs]
+    for name, path in zip(options.inputs, paths, strict=True):
+        if not (os.path.isfile(path) and zipfile.is_zipfile(path)):
+            problem = "is not a whole .npz file" if os.path.exists(path) else "does not exist"
+            raise UsageError(f"--inputs {name} {problem}. Save one request with numpy.savez.")
+    return paths
 
 
 def _find_data(
@@ -284,8 +312,8 @@ def _missing_weights(s: Scenario, given: Mapping[str, Any], data_dir: str | None
         return None
     problem = (
         f"needs the weights init_from={s.init_from}, found none. Put {s.init_from}.weights.h5, "
-        "a .keras file or a TensorFlow checkpoint of that name under --data-dir, give a path, "
-        "or start from random weights with --set init_from=none."
+        "a .keras or .safetensors file or a TensorFlow checkpoint of that name under --data-dir, "
+        "give a path or hf://OWNER/MODEL, or start from random weights with --set init_from=none."
     )
     if "init_from" in given:
         raise UsageError(f"{s.id} {problem}")

@@ -157,6 +157,8 @@ def _tuning(found: answers.Tuning) -> Iterator[Block]:
         yield from (Heading("In your own code"), Code("\n".join(found.code)))
     elif all(each["outcome"] == "start" for each in found.tried):
         yield Verdict("No change was tried, so there is nothing to recommend.", "doubt")
+    elif any(each["outcome"] in ("kept", "no rate") for each in found.tried):
+        yield Verdict("No gain was confirmed, but one is not ruled out.", "doubt")
     else:
         yield Verdict("No change was confirmed to be faster. Keep it as it is.")
     if found.advice:
@@ -236,7 +238,10 @@ def _sweep(cells: Sequence[RankedCell]) -> Iterator[Block]:
 
 def _latencies(found: answers.Latencies) -> Iterator[Block]:
     winners = [row.label for row in found.rows if row.rank == 1]
-    yield _fastest(winners, f"a median of {optional(found.rows[0].p50, 's')} a request")
+    if len(signatures := {row.signature for row in found.rows}) > 1:
+        yield Verdict(f"There are {len(signatures)} signatures, and each is ranked by itself.")
+    else:
+        yield _fastest(winners, f"a median of {optional(found.rows[0].p50, 's')} a request")
     if found.conditions:
         yield Fact("Measured with", found.conditions)
     rows: list[Row] = [
@@ -253,6 +258,10 @@ def _latencies(found: answers.Latencies) -> Iterator[Block]:
             "memory": optional(row.memory_bytes, "bytes"),
             "max error": "" if row.max_error is None else f"{row.max_error:.2g}",
             "top-1": _agreement(row),
+            "accuracy": "" if row.accuracy is None else f"{row.accuracy:.1%}",
+            "original's": f"{row.original_accuracy:.1%}"
+            if row.quantize and row.original_accuracy is not None
+            else "",
             "on": row.how,
         }
         for row in found.rows

@@ -14,6 +14,7 @@ from typing import Any
 from tfbench_core.contract.errors import UsageError
 
 FORMAT = 1
+SAFETENSORS = ".safetensors"
 STATE_FILE = "state.json"
 VARIABLES_FILE = "variables.npz"
 DEFAULT_FOLDER = "checkpoints"
@@ -56,9 +57,10 @@ def find_weights(name: str, data_dir: str | None) -> Path | None:
             return place
         candidates = [
             place,
-            *(Path(f"{place}{end}") for end in (".weights.h5", ".keras", ".index")),
+            *(Path(f"{place}{end}") for end in (".weights.h5", ".keras", ".index", SAFETENSORS)),
         ]
         inside = [f for end in ("weights.h5", "keras", "index") for f in place.glob(f"*.{end}")]
+        inside = inside or list(place.glob(f"*{SAFETENSORS}"))
         for file in candidates + (inside if len(inside) == 1 else []):
             if file.is_file():
                 return file.with_suffix("") if file.suffix == ".index" else file

@@ -40,6 +40,8 @@ LATENCIES = "latency_histogram"
 """The histogram of the request times of all trials. See `results.latencies`."""
 EXPORT = "exported_model"
 """`{file, bytes}`, with the file's path from the result's folder."""
+FAR_OFF = "answers_are_far_off"
+"""A sentence on a quantised model whose answers are too unlike the original's for a rank."""
 MISMATCH = "refused_output_error"
 """The largest difference from Keras's outputs, if it was so large that the run failed."""
 

@@ -89,15 +89,19 @@ class _Version:
     format: int
 
 
+class Damaged(Exception):
+    """A file is no record. Its text is a warning."""
+
+
 def read(name: str, content: bytes) -> Record:
-    """Raises ValueError for a damaged file, and UsageError for one of a later release."""
+    """Raises Damaged, and UsageError for a record of a later release."""
     try:
         data = json.loads(content)
-        if (number := msgspec.convert(data, _Version).format) > FORMAT:
-            raise UsageError(
-                f"{name} has history format {number}, newer than this tfbench reads ({FORMAT}). "
-                "Upgrade tfbench."
-            )
-        return msgspec.convert(data, Record)
+        if (number := msgspec.convert(data, _Version).format) <= FORMAT:
+            return msgspec.convert(data, Record)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise ValueError(f"{name} is damaged, and was left out: {error}.") from None
+        raise Damaged(f"{name} is damaged, and was left out: {error}.") from None
+    raise UsageError(
+        f"{name} has history format {number}, newer than this tfbench reads ({FORMAT}). Upgrade "
+        "tfbench."
+    )

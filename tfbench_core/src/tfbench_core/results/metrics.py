@@ -32,6 +32,7 @@ class Definition:
         return self.in_turns and not self.is_total
 
 
+ACCURACY, ORIGINAL_ACCURACY = "request_accuracy", "original_accuracy"
 MACHINE_SPEED = "machine_speed"
 _RATE = "examples/s"
 METRICS = {
@@ -73,7 +74,15 @@ METRICS = {
     "top_1_agreement": Definition(
         "fraction", "higher", "The share of examples whose top class is Keras's"
     ),
-    "checked_examples": Definition("count", None, "The examples behind those two"),
+    ACCURACY: Definition(
+        "fraction", "higher", "The share of labelled requests whose top class is right"
+    ),
+    ORIGINAL_ACCURACY: Definition(
+        "fraction", None, "The same, of the Keras model before its export"
+    ),
+    "checked_examples": Definition(
+        "count", None, "The examples behind the error and the agreement"
+    ),
     "first_step_time": Definition(
         "s", "lower", "The first call: tracing, compiling and running", in_turns=False
     ),

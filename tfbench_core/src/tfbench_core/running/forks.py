@@ -232,6 +232,10 @@ def give_up(why: str) -> None:
         forks.give_up(why)
 
 
+def are_in_use() -> bool:
+    return bool((forks := _current.get()) and forks.server and not forks.has_given_up)
+
+
 def waited_seconds() -> float:
     """Return the time spent so far on servers' imports, which later rounds do not pay again."""
     return forks.waited if (forks := _current.get()) else 0.0

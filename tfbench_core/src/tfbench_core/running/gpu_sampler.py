@@ -29,6 +29,13 @@ class Sampler:
         self._threads: list[threading.Thread] = []
         self._running.add(self)
 
+    @classmethod
+    def least_free_share(cls) -> float:
+        """Return the share of memory that is free now on the fullest GPU of any running trial."""
+        gpus = (each for sampler in list(cls._running) for each in list(sampler.readings.values()))
+        shares = (readings[-1].free_share for readings in gpus if readings)
+        return min((share for share in shares if share is not None), default=1.0)
+
     def follow(self, buses: Iterable[str]) -> None:
         for bus in set(buses) - self.readings.keys():
             self.readings[bus] = []
@@ -60,6 +67,7 @@ class Sampler:
         while not self._stopped.wait(_SECONDS if readings else 0):
             now, millijoules = time.time(), query("TotalEnergyConsumption")
             rates, held_by = query("UtilizationRates"), query("CurrentClocksEventReasons")
+            memory = query("MemoryInfo")
             readings.append(
                 Reading(
                     time=now,
@@ -67,6 +75,7 @@ class Sampler:
                     utilisation=None if rates is None else rates.gpu / 100,
                     clock=query("ClockInfo", pynvml.NVML_CLOCK_SM),
                     held_by=query("CurrentClocksThrottleReasons") if held_by is None else held_by,
+                    free_share=None if memory is None else memory.free / memory.total,
                     others=None if len(readings) % _PROCESSES_EVERY else self._others(bus, query),
                 )
             )
@@ -78,5 +87,6 @@ class Sampler:
         pids = {process.pid for process in listed}
         ours = {child.pid for child in psutil.Process(os.getpid()).children(recursive=True)}
         # In a container, NVML gives the host's process ids, so subtract the number of our trials.
-        trials = sum(bus in each.readings for each in list(self._running))
+        # A trial may be on the GPU before it has said which one it uses.
+        trials = sum(bus in each.readings or not each.readings for each in list(self._running))
         return len(pids - ours) if pids & ours else max(0, len(pids) - trials)

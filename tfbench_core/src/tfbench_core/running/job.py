@@ -18,7 +18,7 @@ from tfbench_core.isolation.scratch import Scratch
 from tfbench_core.planning.plan import Plan
 from tfbench_core.results import store, summary
 from tfbench_core.results.atomic import write_atomically
-from tfbench_core.results.extras import ANSWER, SIDE, doubts
+from tfbench_core.results.extras import ANSWER, doubts
 from tfbench_core.results.identity import Identity, planned
 from tfbench_core.results.metrics import MACHINE_SPEED
 from tfbench_core.results.names import PEER_FILE
@@ -282,7 +282,7 @@ class Job:
     def _unfinished(self) -> Result:
         done = len(self.result.trials)
         message = f"Stopped after {done} finished trial(s)."
-        if SIDE not in self.result.extras:
+        if self.plan.options.resumable:
             message += " Add --resume to run what is missing."
         return replace(self.result, status="interrupted", message=message, metrics={})
 

@@ -91,6 +91,7 @@ def request_for(
         plan=Decisions(
             data_path=plan.data_path,
             data_dir=plan.data_dir,
+            inputs=plan.inputs,
             replaced_data=plan.scenario.data not in ("auto", plan.entry.scenario.data),
             takes_any_gpu=plan.takes_any_gpu,
             stands_in="device" in plan.scaled,
@@ -104,6 +105,7 @@ def request_for(
             count_flops=options.count_flops if first else None,
             resume=options.resume,
             keras_loops=options.keras_loops,
+            host_batches=options.host_batches,
             names_files=options.names_files,
             seeds=options.seeds,
             given_variables=list(options.env),

@@ -11,6 +11,7 @@ from tfbench_core.analysis.verdicts import Method
 from tfbench_core.catalog.sources.benchmark_class import is_class
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.contract.result import HEADLINE
+from tfbench_core.planning import machine
 from tfbench_core.planning.plan import Plan
 from tfbench_core.results.metrics import METRICS, definition
 from tfbench_core.results.quoting import for_sharing
@@ -35,6 +36,8 @@ def obstacle(plan: Plan, metric: str) -> str | None:
     reasons = {
         "several workers must stay synchronised": s.workers > 1 or plan.place,
         "a TPU serves one process at a time": s.device == "tpu",
+        "the GPU serves one process at a time": s.device == "gpu"
+        and set(plan.gpus[: s.devices]).intersection(machine.driver().exclusive),
         "requests at a fixed rate cannot be paused": s.request_rate,
         "a benchmark class does its own timing": is_class(plan.entry),
         "an evaluation has no steps to interleave": s.mode == "eval",
@@ -172,7 +175,10 @@ class Rounds:
             executor.current.run_in_turns(launches, all_or_none=all_or_none)
             for launch in launches:
                 in_turns = launch.outcome
-                if in_turns.status in ("oom", "error") and in_turns.cause != "cannot_serve":
+                if (
+                    in_turns.status in ("oom", "error", "crashed")
+                    and in_turns.cause != "cannot_serve"
+                ):
                     # The other sides may have caused the failure, so try it alone.
                     launch.reset()
                     _one_by_one([launch], all_or_none)

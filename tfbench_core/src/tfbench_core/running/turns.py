@@ -19,6 +19,7 @@ import psutil
 from tfbench_core.contract import limits
 from tfbench_core.contract.turns import Ask, Grant, Stage, encode
 from tfbench_core.running import forks
+from tfbench_core.running.gpu_sampler import Sampler
 from tfbench_core.running.launch import Launch
 from tfbench_core.running.monitor import POLL_SECONDS, TrialMonitor
 
@@ -164,7 +165,9 @@ def _poll_all(sides: Sequence[_Side], reserve: float) -> bool:
         has_finished = side.outcome.measurement or (side.ask and side.ask.stage == Stage.FINISH)
         if has_finished and not side.timed:
             raise NoTurns("the workload does not use tfbench's timer")
-    if sum(not side.ended for side in sides) > 1 and free_memory() < reserve:
+    # On a nearly full GPU, the side that warms up last silently gets slower convolutions.
+    is_full = Sampler.least_free_share() < _MEMORY_RESERVE or free_memory() < reserve
+    if sum(not side.ended for side in sides) > 1 and is_full:
         raise NoTurns(OUT_OF_MEMORY)
     return any(side.ended and not side.outcome.measurement for side in sides)
 

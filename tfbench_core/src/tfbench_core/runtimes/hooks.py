@@ -21,6 +21,7 @@ def register_runtimes() -> list[Runtime]:
             name="saved_model",
             export=tensorflow.export,
             load=tensorflow.load,
+            signatures=tensorflow.signatures,
             settings=("onednn",),
             needs=("tensorflow",),
             how_to_install=_extra("tensorflow"),
@@ -29,6 +30,7 @@ def register_runtimes() -> list[Runtime]:
             name="litert",
             export=litert.export,
             load=litert.load,
+            signatures=litert.signatures,
             suffix=".tflite",
             quantize=("int8",),
             needs=("ai_edge_litert.interpreter",),
@@ -44,6 +46,6 @@ def register_runtimes() -> list[Runtime]:
             export_needs=("tf2onnx",),
             # Its telemetry threads would share the cores that are being timed.
             variables={"ORT_DISABLE_TELEMETRY": "1"},
-            how_to_install=_extra("onnx"),
+            how_to_install=f"{_extra('onnx')} Beside onnxruntime-gpu, install only tf2onnx.",
         ),
     ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from tfbench_core.contract.errors import BenchmarkError
-from tfbench_core.contract.runtime import LoadedModel
+from tfbench_core.contract.runtime import LoadedModel, chosen_signature
 
 _DEFAULT = "serving_default"
 _FLEX = b"Flex"
@@ -44,11 +45,11 @@ def export(saved_model: Path, path: Path, quantize: str | None, calibration: Seq
         raise BenchmarkError("The converter found nothing to quantise.")
 
 
-def load(path: Path, threads: int | None) -> LoadedModel:
+def load(path: Path, threads: int | None, signature_name: str | None = None) -> LoadedModel:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_path=str(path), num_threads=threads or 1)
-    runner = _runner(interpreter)
+    runner = _runner(interpreter, signature_name)
     inputs, outputs = _inputs_and_outputs(interpreter, runner)
     if len(interpreter.get_signature_list()) <= 1:
         runner = None  # a live runner holds references that block allocate_tensors
@@ -86,14 +87,23 @@ def load(path: Path, threads: int | None) -> LoadedModel:
     )
 
 
-def _runner(interpreter: Any) -> Any:
+def signatures(path: Path) -> list[str]:
+    from ai_edge_litert import schema_py_generated as schema
+
+    with path.open("rb") as file:
+        model = schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+    return [
+        model.SignatureDefs(i).SignatureKey().decode() for i in range(model.SignatureDefsLength())
+    ]
+
+
+def _runner(interpreter: Any, wanted: str | None) -> Any:
     names = list(interpreter.get_signature_list())
-    if len(names) > 1 and _DEFAULT not in names:
-        raise BenchmarkError(
-            f"It has the signatures {', '.join(names)}, and none named {_DEFAULT}. Convert it "
-            "again with only the signature that you want to time."
-        )
-    return interpreter.get_signature_runner(_DEFAULT if names[1:] else None) if names else None
+    return (
+        interpreter.get_signature_runner(chosen_signature(names, wanted))
+        if names or wanted
+        else None
+    )
 
 
 def _inputs_and_outputs(interpreter: Any, runner: Any) -> tuple[dict[str, Any], dict[str, Any]]:

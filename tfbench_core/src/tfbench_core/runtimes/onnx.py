@@ -37,9 +37,15 @@ def _quantize(model: Any, path: Path, calibration: Sequence[Any]) -> None:
 
     requests = iter(calibration)
     reader = SimpleNamespace(get_next=lambda: next(requests, None))
-    # Unsigned activations have the quick kernels on x86.
+    # Unsigned activations have the quick kernels on x86. Without VNNI those saturate, unless the
+    # weights keep to 7 bits, and the file may be shipped to any CPU.
     quantization.quantize_static(
-        model, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        model,
+        path,
+        reader,
+        per_channel=True,
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
     )
     if not any(node.op_type == "DequantizeLinear" for node in onnx.load(path).graph.node):
         raise BenchmarkError("The converter found nothing to quantise.")
@@ -52,6 +58,8 @@ def load(path: Path, threads: int | None, device: str) -> LoadedModel:
     # Its default counts all of the host's cores, even in a container that allows fewer.
     options.intra_op_num_threads = threads or limits.cores()
     has_cuda = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
+    if has_cuda and hasattr(onnxruntime, "preload_dlls"):  # It finds the libraries from pip.
+        onnxruntime.preload_dlls()
     providers = [_CUDA, _CPU] if has_cuda else [_CPU]
     session = onnxruntime.InferenceSession(path, options, providers=providers)
     provider, names = session.get_providers()[0], [each.name for each in session.get_outputs()]

@@ -10,9 +10,9 @@ from typing import Any
 
 from tfbench_core.contract import limits
 from tfbench_core.contract.errors import BenchmarkError
-from tfbench_core.contract.runtime import LoadedModel
+from tfbench_core.contract.runtime import LoadedModel, chosen_signature
 
-_SIGNATURES = ("serve", "serving_default")
+_META_GRAPHS, _SIGNATURE_DEF, _KEY = 2, 5, 1  # fields of saved_model.proto and meta_graph.proto
 
 
 def trace(
@@ -31,7 +31,23 @@ def export(saved_model: Path, path: Path) -> None:
     shutil.move(saved_model, path)
 
 
-def load(path: Path, threads: int | None, device: str) -> LoadedModel:
+def signatures(path: Path) -> list[str]:
+    """Read them with protobuf alone, since importing TensorFlow takes seconds."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    def field(message: bytes, number: int) -> list[bytes]:
+        fields = UnknownFieldSet(Empty.FromString(message))
+        return [each.data for each in fields if each.field_number == number]
+
+    graph = field((path / "saved_model.pb").read_bytes(), _META_GRAPHS)[0]
+    names = (field(entry, _KEY)[0].decode() for entry in field(graph, _SIGNATURE_DEF))
+    return sorted(name for name in names if not name.startswith("__"))
+
+
+def load(
+    path: Path, threads: int | None, device: str, signature_name: str | None = None
+) -> LoadedModel:
     import tensorflow as tf
 
     if threads:
@@ -39,13 +55,12 @@ def load(path: Path, threads: int | None, device: str) -> LoadedModel:
     gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
     tf.config.set_visible_devices(gpus, "GPU")
     model = tf.saved_model.load(str(path))
-    offered = list(model.signatures)
-    name = next((n for n in _SIGNATURES if n in offered), offered[0] if len(offered) == 1 else None)
-    if name is None:
+    if not model.signatures:
         raise BenchmarkError(
-            f"It has no signature named serving_default, only these: {offered}. Save it with "
-            "model.export, or with signatures= in tf.saved_model.save."
+            "It has no signature. Save it with model.export, or with signatures= in "
+            "tf.saved_model.save."
         )
+    name = chosen_signature(list(model.signatures), signature_name)
     specs, convert = model.signatures[name].structured_input_signature[1], tf.convert_to_tensor
     if unknown := [key for key, spec in specs.items() if spec.shape.rank is None]:
         raise BenchmarkError(

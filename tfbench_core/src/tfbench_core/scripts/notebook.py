@@ -13,6 +13,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -58,10 +59,20 @@ class Notebook:
         for number, text in self._cells:
             self._number, name = number, f"{self._path}, cell {number}"
             linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-            code = instrumentation.compiled(text, name, training_follows=number < last_to_train)
-            exec(code, vars(self._main))
+            code = instrumentation.compiled(
+                text,
+                name,
+                training_follows=number < last_to_train,
+                flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT,
+            )
+            if coroutine := eval(code, vars(self._main)):  # The cell has an `await`.
+                self._loop.run_until_complete(coroutine)
             if number >= last_to_train:
                 instrumentation.probes.training_is_over()
+
+    @cached_property
+    def _loop(self) -> Any:
+        return importlib.import_module("asyncio").new_event_loop()
 
     def skipped(self) -> Iterator[str]:
         """Warnings that name them. They leave out the arguments, which may be secret."""

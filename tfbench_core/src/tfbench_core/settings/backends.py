@@ -38,14 +38,15 @@ class BackendSupport:
 
 INSTALL = (
     "Install the build of TensorFlow that you use, or the usual one with `pip install "
-    "'.[tensorflow]'` in tfbench's checkout."
+    "'.[tensorflow]'` in tfbench's checkout. If tfbench has an environment of its own, as under "
+    "pipx or uv tool, give the one that you train in with --python."
 )
 _PORTABLE = BackendSupport(
     "",
     (
         *("backend", "workload", "plugins", "seed", "device", "allocator"),
         *("data", "feed", "batch_size", "examples_per_batch", "image_size", "sequence_length"),
-        *("precision", "loss_scale", "data_format", "xla", "eager", "steps_per_call"),
+        *("precision", "tf32", "loss_scale", "data_format", "xla", "eager", "steps_per_call"),
         *("steps", "epochs", "seconds", "warmup_steps", "log_steps"),
         *("runtime", "request_rate", "max_error", "min_agreement"),
     ),
@@ -75,18 +76,21 @@ BACKENDS = {
         title="JAX",
         compiles_by_default=True,
         gpus="len(jax.devices()) * (jax.default_backend() != 'cpu')",
-        install="Add the extra: `pip install '.[jax]'` in tfbench's checkout.",
+        install="Add the extra: `pip install '.[jax]'` in tfbench's checkout. For a GPU, install "
+        "jax[cuda12] too.",
     ),
     "torch": replace(
         _PORTABLE,
         package="tfbench_core.backends.torch",
         settings=(*_PORTABLE.settings, "intra_op_threads"),
         title="PyTorch",
-        gpus="torch.accelerator.device_count() * torch.accelerator.is_available()",
+        gpus="torch.cuda.device_count() or int(torch.backends.mps.is_available())",
         install="Install the build of torch that you use, and keras.",
     ),
 }
 OLDEST_PORTABLE_KERAS = (3, 8)
+TF32_ERROR = 1e-5
+"""A product of float32 matrices is further off than this only if it is rounded to TF32."""
 
 VARIABLE = "KERAS_BACKEND"
 

@@ -22,7 +22,7 @@ _REQUEST_SETTINGS = (
     *("batch_size", "examples_per_batch", "intra_op_threads", "allocator"),
     *("steps", "seconds", "warmup_steps", "log_steps"),
 )
-FOR_A_FILE = (*_GENERAL_SETTINGS, *_REQUEST_SETTINGS, "request_rate", "onednn")
+FOR_A_FILE = (*_GENERAL_SETTINGS, *_REQUEST_SETTINGS, "request_rate", "onednn", "signature")
 FOR_ALL = (*_MODEL_SETTINGS, *_GENERAL_SETTINGS, *_REQUEST_SETTINGS, *having(Trait.LATENCY))
 
 

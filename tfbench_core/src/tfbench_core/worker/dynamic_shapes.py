@@ -22,7 +22,7 @@ def filled(
     if None in sides:
         key = "image_size" if len(sides) == 3 and sides.count(None) == 2 else "sequence_length"
         if not (size := getattr(scenario, key)):
-            other_fix = ", or define make_dataset(context)" if takes_data else ""
+            other_fix = ", or define make_dataset(context)" if takes_data else ", or give --inputs"
             raise BenchmarkError(
                 f"Cannot infer the input shapes of {name!r}: {tuple(sides)} leaves a size open. "
                 f"Give it one with --set {key}=N{other_fix}."

@@ -12,11 +12,12 @@ from typing import Any, Generic, TypeVar
 
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.events import Progress
+from tfbench_core.contract.model import ImagePreprocessing
 from tfbench_core.contract.protocol import Request
 from tfbench_core.contract.scenario import DEFAULT_STEPS
 from tfbench_core.contract.turns import Pace
 from tfbench_core.settings.table import ENDS
-from tfbench_core.worker import finite
+from tfbench_core.worker import finite, pretrained
 from tfbench_core.worker.backend import Backend
 from tfbench_core.worker.example_counts import ExampleCounts
 from tfbench_core.worker.input_files import InputFiles
@@ -105,6 +106,11 @@ class Run(Generic[B]):
     def data_path(self) -> str | None:
         self.asked_for.add("data_path")
         return self.request.plan.data_path
+
+    @property
+    def pretrained(self) -> ImagePreprocessing | None:
+        name = self.scenario.init_from
+        return pretrained.preprocessing(name, self.request.plan.data_dir) if name else None
 
     def epoch_size(self, examples: int) -> None:
         self.backend.feeds.epoch_examples = examples

@@ -6,12 +6,14 @@ import json
 import time
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfbench_core.backends.keras import switches
 from tfbench_core.backends.tensorflow import private
 from tfbench_core.backends.tensorflow.backend import TfRun
 from tfbench_core.contract.hooks import hookimpl
@@ -20,7 +22,7 @@ from tfbench_core.contract.scenario import Scenario
 
 _EXAMPLES = 336  # which 1 to 4, 6 to 8 and 16 replicas share evenly
 _SHAPE = (6, 6, 8)
-_CLOCK_SECONDS = 0.1
+_CLOCK_SECONDS, _CLOCK_ATTEMPTS = 0.1, 8
 
 
 class _Witness(keras.layers.Layer):
@@ -74,19 +76,13 @@ def _testify(context: TfRun, model: Any, witness: _Witness, began_with: Any) -> 
         "moved": (_flat(model) - began_with).tolist(),
         "zeros": float(np.mean(kernel.numpy() == 0)),
         "threads": len(list(Path("/proc/self/task").glob("*"))),
-        "product_error": _product_error(),
+        "product_error": switches.product_error(lambda x: tf.matmul(x, x).numpy()),
     }
     if replay := context.recorder.timeline.replay:
         before = int(model.optimizer.iterations.numpy())
         replay.run()
         seen["updates_per_call"] = int(model.optimizer.iterations.numpy()) - before
     context.extra("seen", json.dumps(seen))
-
-
-def _product_error() -> float:
-    matrix = np.random.default_rng(2).normal(size=(256, 256)).astype("float32")
-    exact = matrix.astype("float64") @ matrix
-    return float(np.abs(tf.matmul(matrix, matrix).numpy() - exact).max() / np.abs(exact).max())
 
 
 @hookimpl
@@ -112,17 +108,23 @@ def run_workload(scenario: Scenario, context: TfRun) -> bool | None:
         launch()[-1].numpy()
         return time.perf_counter() - began
 
+    pending: list[Any] = []
+
     def unfetched() -> None:
-        launch()
+        began = time.perf_counter()
+        pending[:] = launch()
+        returned.append(time.perf_counter() - began)
 
     while min(fetched(), fetched()) < _CLOCK_SECONDS and matrix.shape[0] < 8192:
         matrix = tf.eye(2 * matrix.shape[0])
-    context.time(unfetched, steps=1, warmup=True)
-    times = [(context.time(unfetched, steps=1), fetched()) for _ in range(4)]
-    began = time.perf_counter()
-    last = launch()
-    returned = time.perf_counter() - began
-    last[-1].numpy()
-    ours, true = map(min, zip(*times, strict=True))
-    context.extra("seen", json.dumps({"clocked": ours / true, "returned": returned / true}))
+    returned, shares = list[float](), list[tuple[float, float]]()
+    for attempt in range(_CLOCK_ATTEMPTS):
+        clocked = context.time(unfetched, steps=1, warmup=not attempt)
+        began = time.perf_counter()
+        pending[-1].numpy()
+        whole = clocked + time.perf_counter() - began
+        shares.append((clocked / whole, returned[-1] / whole))
+    # Both shares are of one and the same piece of work, so a change in the machine's speed cancels.
+    waited, early = zip(*shares[1:], strict=True)
+    context.extra("seen", json.dumps({"clocked": median(waited), "returned": min(early)}))
     return True

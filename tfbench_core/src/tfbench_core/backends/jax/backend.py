@@ -30,6 +30,12 @@ class Jax(Portable):
         self._ahead: dict[Any, tuple[Any, list[Any]]] = {}
         jax.monitoring.register_event_duration_secs_listener(self._hear)
 
+    @classmethod
+    def configure(cls, request: Request) -> None:
+        super().configure(request)
+        if (tf32 := request.scenario.tf32) is not None and has_gpu():
+            jax.config.update("jax_default_matmul_precision", "high" if tf32 else "highest")
+
     def _hear(self, event: str, *_: Any, **__: Any) -> None:
         self.compiles += event == _COMPILED
 
@@ -103,6 +109,9 @@ class Jax(Portable):
         model.jax_state_sync()
 
     def peak_device_memory(self) -> int | None:
+        """It cannot be reset after the warm-up, so it is not given beside another back end's."""
+        if self.request.flags.keras_loops:
+            return None
         peak: int | None = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
         return peak
 

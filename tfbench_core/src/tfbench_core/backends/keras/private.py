@@ -82,11 +82,20 @@ class Endless(DataAdapter):
     """Input that Keras's loops read as they would read `open()`, but epoch after epoch.
 
     `open` gives `x`, and for a generator a fresh one. With `reuses`, the first batch is all.
+    It stays on the device, unless `copies` is set.
     """
 
     num_batches = batch_size = has_partial_batch = partial_batch_size = None
 
-    def __init__(self, open: Callable[[], Any], arguments: dict[str, Any], *, reuses: bool) -> None:
+    def __init__(
+        self,
+        open: Callable[[], Any],
+        arguments: dict[str, Any],
+        *,
+        reuses: bool,
+        copies: bool = False,
+    ) -> None:
+        self._copies = copies
         self._open, self._arguments, self._reuses = open, arguments, reuses
         self.live: Iterator[Any] = iter(())
         """The iterator that was handed out last."""
@@ -130,7 +139,11 @@ class Endless(DataAdapter):
             return keras.ops.stack([tensor] * stacked) if stacked else tensor
 
         first = next(self.one_epoch())
-        return repeat(keras.tree.map_structure(lambda a: a if a is None else placed(a), first))
+
+        def batch() -> Any:
+            return keras.tree.map_structure(lambda a: a if a is None else placed(a), first)
+
+        return (batch() for _ in repeat(None)) if self._copies else repeat(batch())
 
 
 def _epoch(adapter: Any, read: str, options: dict[str, Any]) -> Iterator[Any]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfbench_core.backends.keras import loss_scale, models
 from tfbench_core.contract.errors import BenchmarkError
@@ -82,3 +84,10 @@ def read_keras(s: Scenario, recorder: Recorder, layer: Any) -> None:
             f"{backends.LEGACY} is set, but the model is from Keras 3. It acts only on code that "
             "says `from tensorflow import keras`."
         )
+
+
+def product_error(square: Callable[[Any], Any]) -> float:
+    """Return how far off `square` is on a float32 matrix, as a share of the largest value."""
+    matrix = np.random.default_rng(2).normal(size=(256, 256)).astype("float32")
+    exact = matrix.astype("float64") @ matrix
+    return float(np.abs(square(matrix) - exact).max() / np.abs(exact).max())

@@ -22,7 +22,7 @@ from tfbench_core.contract.model import ModelSpec
 from tfbench_core.contract.profile import Profile
 from tfbench_core.contract.protocol import Request
 from tfbench_core.results import extras
-from tfbench_core.settings.backends import BACKENDS, OLDEST_PORTABLE_KERAS
+from tfbench_core.settings.backends import BACKENDS, OLDEST_PORTABLE_KERAS, TF32_ERROR
 from tfbench_core.settings.workloads import workload_of
 from tfbench_core.worker import host
 from tfbench_core.worker.backend import Bare, Supplier
@@ -189,10 +189,18 @@ class Portable(Bare, ABC):
     def read_back(self, layers: list[Any]) -> None:
         s, recorder = self.scenario, self.recorder
         recorder.read_back("precision", precision := models.precision(layers) if layers else None)
+        recorder.read_back("tf32", s.device == "gpu" and self._rounds_products())
         if "intra_op_threads" in BACKENDS[s.backend].settings:
             recorder.read_back("intra_op_threads", self.facts()["intra_op_threads"])
         if not self.request.plan.stands_in or "precision" in self.request.overridden:
             switches.has_native_half(s, recorder, precision)
+
+    def _rounds_products(self) -> bool:
+        """Each framework has several switches for TF32, so go by its effect."""
+        compiles = self.compiles
+        error = switches.product_error(lambda x: self.to_host(keras.ops.matmul(x, x)))
+        self.compiles = compiles
+        return error > TF32_ERROR
 
     def dataset(self, split: str = "train") -> Any:
         """Return what `make_dataset` gave, or else the synthetic batch for ever."""

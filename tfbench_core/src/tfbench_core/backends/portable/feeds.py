@@ -68,9 +68,15 @@ class PortableFeeds:
     def first_batch(self) -> Any:
         return self._first
 
-    def endless(self) -> private.Endless:
+    def endless(self, *, for_our_loop: bool = False) -> private.Endless:
+        """As on TensorFlow, only tfbench's own loops keep a reused batch on a GPU."""
         self.first_batch()  # whose errors are easier to read than those from within a loop
-        return self._adapter(repeats=True)
+        s, recorder = self._scenario, self._recorder
+        from_host = recorder.chose("feed") or self._request.flags.host_batches
+        stays = for_our_loop and (s.feed == "cached" or (self.is_ours and not from_host))
+        if s.device == "gpu" and stays and recorder.workload.runs_model:
+            recorder.in_effect("feed", "cached")
+        return self._adapter(repeats=True, copies=s.device == "gpu" and not stays)
 
     def shard(self, dataset: Any) -> Any:
         return dataset
@@ -121,7 +127,7 @@ class PortableFeeds:
         is_generator = isinstance(self.given.x, GeneratorType)
         return None if is_generator else self._adapter(repeats=False).length()
 
-    def _adapter(self, *, repeats: bool) -> private.Endless:
+    def _adapter(self, *, repeats: bool, copies: bool = False) -> private.Endless:
         given = self.given
 
         def opened() -> Any:
@@ -131,7 +137,7 @@ class PortableFeeds:
                 return given.x
             return self._unread.pop() if self._unread else self._make().x
 
-        return private.Endless(opened, given.arguments, reuses=not self.is_real)
+        return private.Endless(opened, given.arguments, reuses=not self.is_real, copies=copies)
 
     def _make(self) -> FitArguments:
         s, recorder = self._scenario, self._recorder

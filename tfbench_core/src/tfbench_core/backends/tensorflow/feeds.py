@@ -18,6 +18,7 @@ from tfbench_core.backends.tensorflow.strategies import Replicas
 from tfbench_core.contract import limits
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.model import ModelSpec
+from tfbench_core.contract.protocol import Request
 from tfbench_core.worker import dynamic_shapes
 from tfbench_core.worker.recorder import Recorder
 from tfbench_core.worker.timing.input_probe import InputSource, Pull
@@ -49,9 +50,10 @@ class TensorFlowFeeds:
         recorder: Recorder,
         from_hooks: Callable[[str], Any],
         spec: Callable[[], ModelSpec],
-        checks_image_size: bool,
+        request: Request,
     ) -> None:
-        self._checks_image_size = checks_image_size
+        self._checks_image_size = request.plan.any_image_size
+        self._host_batches = request.flags.host_batches
         self.epoch_examples: int | None = None
         self._on, self._recorder, self._spec = on, recorder, spec
         self._scenario = on.scenario
@@ -154,7 +156,7 @@ class TensorFlowFeeds:
         """Whether tfbench's loop keeps one batch on the device, as it does a synthetic one."""
         if self._scenario.feed == "cached":
             return True
-        if not self._on.accelerator or self._recorder.chose("feed"):
+        if not self._on.accelerator or self._recorder.chose("feed") or self._host_batches:
             return False
         self.dataset("train")
         if reuses := self.is_ours and self._recorder.workload.runs_model:

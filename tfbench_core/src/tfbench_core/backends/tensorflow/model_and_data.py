@@ -25,7 +25,7 @@ class ModelAndData(Replicas):
         super().__init__(request.scenario, strategy)
         self.request, self.recorder = request, recorder
         self.feeds = TensorFlowFeeds(
-            self, recorder, hooks.make_dataset, self.unprepared_spec, request.plan.any_image_size
+            self, recorder, hooks.make_dataset, self.unprepared_spec, request
         )
         self.prepared: ModelSpec | None = None
         self.came_compiled = False
@@ -41,7 +41,7 @@ class ModelAndData(Replicas):
             with self.strategy.scope():
                 spec = self.build_model()
                 if self.scenario.init_from:
-                    weights.load(spec.model, self.scenario.init_from, self.request.plan.data_dir)
+                    weights.load(spec, self.scenario.init_from, self.request.plan.data_dir)
                     self.recorder.in_effect("init_from", self.scenario.init_from)
                 quiet = self.request.plan.stands_in and "precision" not in self.request.overridden
                 switches.apply(self.scenario, self.recorder, spec.model, quiet=quiet)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import sys
 from typing import Any
 
 import keras
@@ -115,6 +116,9 @@ def sync(scenario: Scenario, strategy: Any) -> None:
                 tf.raw_ops.SyncDevice()
     elif scenario.device == "tpu":  # a core runs programs in order, and the cores keep in step
         with tf.device(strategy.extended.worker_devices[0]):
+            tf.add(0.0, 0.0).numpy()
+    elif scenario.device == "gpu" and sys.platform == "darwin":  # sync_devices ignores Metal
+        with tf.device("/GPU:0"):
             tf.add(0.0, 0.0).numpy()
     else:
         tf.test.experimental.sync_devices()

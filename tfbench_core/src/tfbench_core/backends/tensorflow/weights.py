@@ -9,11 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfbench_core.contract.errors import BenchmarkError
+from tfbench_core.contract.model import ModelSpec
 from tfbench_core.results import checkpoints
 from tfbench_core.results.quoting import quote
+from tfbench_core.worker import pretrained
 
 
-def load(model: Any, name: str, data_dir: str | None) -> None:
+def load(spec: ModelSpec, name: str, data_dir: str | None) -> None:
+    model = spec.model
+    if file := pretrained.find(name, data_dir):
+        _assign_by_name(spec, pretrained.tensors(file), name)
+        return
     path = name if "://" in name else str(checkpoints.find_weights(name, data_dir) or name)
     floats = [weight for weight in model.weights if "float" in weight.dtype]
     # Keras and TensorFlow both pass over some weights in silence. Those stay NaN.
@@ -30,6 +36,32 @@ def load(model: Any, name: str, data_dir: str | None) -> None:
             f"{path} has no values for {len(missing)} of {len(floats)} weights, "
             f"such as {missing[0]}. {advice}"
         )
+
+
+def _assign_by_name(spec: ModelSpec, tensors: dict[str, Any], source: str) -> None:
+    """Without `pytorch_names`, the file must have Keras's own paths and layouts."""
+    model = spec.model
+    named = spec.pytorch_names or {weight.path: weight for weight in model.weights}
+    names = {id(weight): name for name, weight in named.items()}
+
+    def misfit(problem: str) -> BenchmarkError:
+        return BenchmarkError(
+            f"The weights in {source} do not fit: {problem}. Give weights of this architecture, or "
+            "use init_from=none."
+        )
+
+    for weight in model.weights:
+        if (name := names.get(id(weight))) not in tensors:
+            raise misfit(f"they have no {name or 'value'} for the layer {weight.path}")
+        value = tensors.pop(name)
+        if spec.pytorch_names and weight.name == "kernel":  # PyTorch has (out, in, height, width).
+            value = value.transpose(*range(2, value.ndim), *(1, 0)[-value.ndim :])
+        if value.shape != tuple(weight.shape):
+            shapes = f"{value.shape}, and the layer {weight.path} takes {tuple(weight.shape)}"
+            raise misfit(f"{name} has the shape {shapes}")
+        weight.assign(value.astype(weight.dtype))
+    if unused := [name for name in sorted(tensors) if not name.endswith("num_batches_tracked")]:
+        raise misfit(f"the model has no layer for {unused[0]}")
 
 
 def _read(model: Any, path: str) -> None:

@@ -16,6 +16,8 @@ class Invocation:
     env: Mapping[str, str] = field(default_factory=dict)
     script: bool = False
     args: Sequence[str] = ()
+    signature: str | None = None
+    """The one signature of an exported model that is wanted."""
     protection: Protection = field(default_factory=Protection)
     python_path: Sequence[str] = ()
     root_data_dir: str | None = None

@@ -24,6 +24,11 @@ from tfbench_core.contract.errors import UsageError
 _WRAPPING_MAGICS = re.compile(
     r"\A(?:\s*%%(?:time|capture|prun)\b[^\n]*)+|^(?P<lead>[ \t]*(?:[\w, ]+= *)?)%time +", re.M
 )
+_BARE_MAGIC = re.compile(
+    r"(pip|conda|mamba|uv|cd|pushd|popd|pwd|env|set_env|ls|ll|cat|cp|mv|rm|mkdir|rmdir|run|"
+    r"(?:re)?load_ext|autoreload|matplotlib|config|tensorboard|tensorflow_version|whos?)"
+    r"(?: +[^=,( ].*)?"
+)
 
 
 def entries(given: Path, name: str | None, invocation: Invocation) -> list[Entry]:
@@ -62,7 +67,15 @@ def _cells(path: Path) -> list[tuple[int, str]]:
     if not language.lower().startswith("python"):
         raise UsageError(f"{path.name} is a notebook in {language}. tfbench runs only Python.")
     transform = TransformerManager().transform_cell  # type: ignore[no-untyped-call]
-    return [(number, transform(text)) for number, text in texts if text.strip()]
+    return [(number, transform(_as_magic(text, texts))) for number, text in texts if text.strip()]
+
+
+def _as_magic(text: str, cells: Sequence[tuple[int, str]]) -> str:
+    """In a one-line cell, a magic needs no %, unless a variable has its name."""
+    if not (found := _BARE_MAGIC.fullmatch(text.strip())):
+        return text
+    binding = re.compile(rf"^\s*{found[1]}\s*=(?!=)|\b(def|import|as|for) +{found[1]}\b", re.M)
+    return text if any(binding.search(each) for _, each in cells) else f"%{found[0]}"
 
 
 def _digest(path: Path, folders: Sequence[str], cells: list[tuple[int, str]] | None = None) -> str:

@@ -59,6 +59,7 @@ def ab(
             names_files=base is not None,
             profile=explain,
             seeds=True,
+            resumable=False,
         )
         for side in sides
     )

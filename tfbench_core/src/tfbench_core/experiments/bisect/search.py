@@ -12,6 +12,7 @@ from statistics import fmean, geometric_mean
 
 from tfbench_core.analysis import commit_search
 from tfbench_core.analysis.answers import Bisection
+from tfbench_core.analysis.statistics import Estimate
 from tfbench_core.analysis.verdicts import Method
 from tfbench_core.catalog.installed import Catalog
 from tfbench_core.contract.errors import BenchmarkError, OutOfTime, UsageError
@@ -44,7 +45,9 @@ def bisect(
     metric: str,
     threshold: float,
     method: Method | None,
+    confirmed: Estimate | None = None,
 ) -> Bisection:
+    """`confirmed` is the loss from `good` to `bad`, if that is known."""
     catalog, observer = setup.catalog, setup.observer
     allowed = Budget(budget)
     (options,) = fairness.options([setup.options], fairness.THOROUGH, metric)
@@ -86,7 +89,7 @@ def bisect(
         if options.resume:
             observer.note(f"Resuming with {count(journal.resumed, 'pair')} of this same search.")
         searcher = _CommitSearch(commits, journal, observer, code, allowed, threshold)
-        line = searcher.search(path)
+        line = searcher.search(path, confirmed)
         if not line.found and searcher.has_slower_set_up():
             searcher.judges_whole_job = True
             by_time = searcher.search(path)
@@ -149,7 +152,7 @@ class _CommitSearch:
         ratios = [pair.job_ratio for pair in self.pairs if pair.job_ratio]
         return bool(ratios) and geometric_mean(ratios) < 1 - self._threshold
 
-    def search(self, path: list[str]) -> Line:
+    def search(self, path: list[str], confirmed: Estimate | None = None) -> Line:
         """Raises BenchmarkError if the first or the last commit does not run."""
         last = len(path) - 1
 
@@ -160,8 +163,10 @@ class _CommitSearch:
 
         search = commit_search.Search(last, measure, self._threshold, self._expected)
         self._observer.note(f"Searching {count(last, 'commit')} after {short(path[0])}")
+        if confirmed:
+            search.take_as_slower(confirmed)
         try:
-            return Line(path, search, search.run() if search.is_slower(last) else None)
+            return Line(path, search, search.run() if confirmed or search.is_slower(last) else None)
         except OutOfTime:
             return Line(path, search, commit_search.Found("out of time", 0, last))
         except commit_search.Broken as failure:

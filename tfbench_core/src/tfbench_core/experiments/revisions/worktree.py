@@ -17,6 +17,9 @@ from tfbench_core.contract.errors import UsageError
 from tfbench_core.experiments.revisions import git
 from tfbench_core.isolation.scratch import Scratch
 
+_LFS_POINTER = b"version https://git-lfs"
+_OF_REMOTES = ("http.", "credential.", "lfs.", "url.", "core.sshcommand", "safe.")
+
 
 @dataclass(frozen=True)
 class Worktree:
@@ -86,16 +89,76 @@ def _add(origin: Path, commit: str, root: Path) -> None:
             git.run(origin, "worktree", "remove", "--force", "--force", str(root))
         raise
     own = f"--git-dir={root / '.git'}", f"--work-tree={root}"
-    git.run(root, *own, "reset", "--quiet", "--hard", "--no-recurse-submodules")
+    resetting = "reset", "--quiet", "--hard", "--no-recurse-submodules"
+    git.run(root, *own, *resetting, variables={"GIT_LFS_SKIP_SMUDGE": "1"})
+    if large := _large_files_in_use(origin, root):
+        for name in large:
+            (root / name).unlink()
+        names = os.fsencode("\0".join(large))
+        git.run(
+            root,
+            *own,
+            "checkout-index",
+            "-u",
+            "-z",
+            "--stdin",
+            given=names,
+            variables=_access(origin),
+        )
     for line in git.run(origin, "ls-tree", "-r", "-z", commit).split("\0"):
         about, _, path = line.partition("\t")
         if about.startswith("160000") and (origin / path / ".git").exists():
             pinned = about.split()[2]
-            try:
-                git.run(origin / path, "cat-file", "-e", f"{pinned}^{{commit}}")
-            except git.GitError:
-                raise UsageError(f"The submodule {path} lacks commit {pinned}. Fetch it.") from None
+            _require_commit(origin / path, pinned, path)
             _add(origin / path, pinned, root / path)
+
+
+def _require_commit(submodule: Path, commit: str, name: str) -> None:
+    with suppress(git.GitError):
+        git.run(submodule, "cat-file", "-e", f"{commit}^{{commit}}")
+        return
+    is_shallow = git.run(submodule, "rev-parse", "--is-shallow-repository") == "true"
+    flags = [
+        "--no-tags",
+        "--no-write-fetch-head",
+        "--no-auto-gc",
+        *(["--depth=1"] if is_shallow else []),
+    ]
+    try:
+        git.run(
+            submodule, "fetch", *flags, "origin", commit, variables={"GIT_TERMINAL_PROMPT": "0"}
+        )
+    except git.GitError:
+        raise UsageError(f"The submodule {name} lacks commit {commit}. Fetch it.") from None
+
+
+def _large_files_in_use(origin: Path, root: Path) -> list[str]:
+    """Return the revision's files of Git LFS, but for those that the user has left as pointers."""
+    names = git.run(root, "ls-files", "-z", "--", ":(attr:filter=lfs)").split("\0")[:-1]
+    today = (
+        git.run(origin, "ls-files", "-z", "--", ":(attr:filter=lfs)").split("\0")[:-1]
+        if names
+        else []
+    )
+    pointers = {name for name in today if _is_a_pointer(origin / name)}
+    return [] if today and len(pointers) == len(today) else [n for n in names if n not in pointers]
+
+
+def _is_a_pointer(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+    return False
+
+
+def _access(origin: Path) -> dict[str, str]:
+    """Return variables with the settings for remotes, which `includeIf` may give `origin` alone."""
+    listed = git.run(origin, "config", "--list", "-z").split("\0")
+    settings = [each.partition("\n") for each in listed if each.startswith(_OF_REMOTES)]
+    found = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, has_value, value) in enumerate(settings):
+        found[f"GIT_CONFIG_KEY_{number}"] = key
+        found[f"GIT_CONFIG_VALUE_{number}"] = value if has_value else "true"
+    return found
 
 
 def _detach_record(root: Path) -> None:

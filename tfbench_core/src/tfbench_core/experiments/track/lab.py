@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from tfbench_core.analysis import job_parts, machines, profile_changes, profiles
+from tfbench_core.analysis.statistics import Estimate
 from tfbench_core.analysis.verdicts import THRESHOLD, Method
 from tfbench_core.contract.errors import BenchmarkError, OutOfTime, UsageError
 from tfbench_core.experiments import fairness
@@ -71,7 +72,9 @@ class Lab:
         self._setup, self._metric, self._method = setup, metric, method
         self.budget, self._old_python = budget, old_python
         (options,) = fairness.options([setup.options], fairness.THOROUGH, metric)
-        self._options = replace(options, output=options.output / "track", count_flops=None)
+        self._options = replace(
+            options, output=options.output / "track", count_flops=None, resumable=False
+        )
         self._entry = setup.entry()
         self.plan = make_plan(setup.catalog, self._entry, self._options)
         if self.plan.place:
@@ -181,6 +184,7 @@ class Lab:
             return self._explained(Blame(goods[-1], bad, bad, loss), metric)
         summary = "The budget ended before the search for the commit. Run `tfbench bisect`."
         for good in dict.fromkeys(goods):
+            is_known = good == goods[-1] and metric == self._metric
             try:
                 found = search.bisect(
                     self._setup,
@@ -190,6 +194,7 @@ class Lab:
                     metric=self._metric,
                     threshold=min(THRESHOLD, 2 / 3 * (1 - loss.ratio)),
                     method=self._method,
+                    confirmed=Estimate(loss.ratio, loss.low, loss.high, 0.0) if is_known else None,
                 )
             except BenchmarkError as error:
                 summary = for_sharing(error.args[0], "[...]")

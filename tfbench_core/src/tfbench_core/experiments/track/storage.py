@@ -83,7 +83,7 @@ def load(
     for name, content in storage.files(series):
         try:
             record = history.read(name, content)
-        except ValueError as error:
+        except history.Damaged as error:
             warn(str(error))
         else:
             found[os.path.basename(os.path.dirname(name))].append(record)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import io
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -56,3 +57,10 @@ def write(path: Path, patch: bytes) -> None:
         write_atomically(path, patch)
     except OSError as error:
         raise BenchmarkError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def command(path: Path, root: Path) -> str:
+    """Return the command that applies a patch, whose paths start at `root`, from this folder."""
+    there = [] if root == Path.cwd().resolve() else ["-C", os.path.relpath(root)]
+    name = os.path.relpath(path.resolve(), root) if there else str(path)
+    return shlex.join(["git", *there, "apply", os.path.join(".", name) if name[0] == "-" else name])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tfbench_core.analysis.answers import Tuning
 from tfbench_core.contract.errors import UsageError
+from tfbench_core.experiments import fairness
 from tfbench_core.experiments.setup import Setup
 from tfbench_core.experiments.tune import patch_file
 from tfbench_core.experiments.tune.search import Tuner
@@ -28,7 +31,6 @@ def tune(
     search_workload: bool,
 ) -> Tuning:
     """A script's code is tuned, unless something is to be searched that only a setting changes."""
-    variants = Variants(setup, "tune", Budget(budget))
     searched = {
         "batch_size": search_batch_size,
         "precision": search_precision,
@@ -36,6 +38,8 @@ def tune(
         "workload": search_workload,
     }
     asked = {key for key in searched if searched[key]}
+    setup = replace(setup, options=replace(setup.options, **_equalising(asked)))
+    variants = Variants(setup, "tune", Budget(budget))
     if fixed := asked & variants.given.keys():
         raise UsageError(f"--set {min(fixed)} fixes what was to be searched. Drop one of the two.")
     obstacle = _why_no_patch(variants, asked)
@@ -46,6 +50,11 @@ def tune(
             )
         patch_file.require_writable(patch)
     return Tuner(variants, asked).run(edits_code=not obstacle, patch=patch)
+
+
+def _equalising(searched: set[str]) -> dict[str, Any]:
+    """The user's own loop is the starting point, so it is not replaced by Keras's."""
+    return {**fairness.equalising(searched), "keras_loops": False}
 
 
 def _why_no_patch(variants: Variants, searched: set[str]) -> str | None:

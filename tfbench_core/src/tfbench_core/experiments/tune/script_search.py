@@ -27,6 +27,7 @@ from tfbench_core.experiments.tune.edits import Edit, Prelude
 from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants
 from tfbench_core.results import extras
+from tfbench_core.results.display import as_budget, duration
 from tfbench_core.running import executor, forks, runner
 from tfbench_core.running.rounds import Rounds
 from tfbench_core.settings.allocator import SECONDS_PER_FAULT
@@ -88,8 +89,12 @@ class ScriptSearch:
                 return
             reserve, one = self._reserve(), self._pair + self._check_seconds
             if self._budget.left < one + reserve:
-                untried = "; ".join(each.title for each in worthwhile)
-                self._found.notes.append(f"The budget left untried: {untried}. Raise --budget.")
+                untried = "; ".join(each.name for each in worthwhile)
+                needed = as_budget(self._budget.spent + len(worthwhile) * one + reserve)
+                self._found.notes.append(
+                    f"The budget left untried: {untried}. {duration(reserve)} of it are kept for "
+                    f"the confirmation. Try --budget {needed}."
+                )
                 return
             left = self._budget.left
             self._observer.expects(min(len(worthwhile) * one + reserve, left), left)
@@ -203,6 +208,7 @@ class ScriptSearch:
             results = job_parts.without_shared_stalls(*results)
         before, after = (each.value(self._metric) for each in results)
         if not (before and after) or self._metric in extras.doubts(other.result):
+            self._variants.note(filter(None, [extras.doubts(other.result).get(self._metric)]))
             return None, other.result
         self._pair_seconds.append(rounds.seconds)
         return before / after if self._metric == JOB_TIME else after / before, other.result

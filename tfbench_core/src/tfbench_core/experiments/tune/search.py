@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import statistics
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -73,6 +72,7 @@ class Tuner:
         self._base: dict[str, Any] = {}
         self._costs: list[float] = []
         self._of_code: ScriptSearch | None = None
+        self._root = Path()
         self._found = Tuning(id=variants.start.id, notes=variants.notes)
 
     def run(self, *, edits_code: bool, patch: Path | None) -> Tuning:
@@ -95,6 +95,9 @@ class Tuner:
             found.patch = text.decode(errors="replace")
             if patch:
                 patch_file.write(patch, text)
+                found.notes.append(
+                    f"To make these changes: {patch_file.command(patch, self._root)}"
+                )
         elif patch and patch.exists():
             found.notes.append(f"{patch} is from an earlier run, and was left as it is.")
         return found
@@ -114,8 +117,7 @@ class Tuner:
                 )
                 return False
             self._of_code.run(space.cores, set(space.fixed))
-            if self._of_code.patch and (root := versions.sources.root) != Path.cwd().resolve():
-                found.notes.append(f"Apply the patch in {os.path.relpath(root)}.")
+            self._root = versions.sources.root
         return True
 
     def _search(self, space: order.SearchSpace, others: list[str], batch_size: bool) -> None:

@@ -11,9 +11,10 @@ from tfbench_core.contract import limits
 from tfbench_core.contract.result import Result
 from tfbench_core.results import extras
 from tfbench_core.results.display import quantity
+from tfbench_core.settings.backends import TF32_ERROR
 
 _MORE_THREADS = 40
-_FP32, _TF32 = 1e-5, 1e-2
+_TF32 = 1e-2
 
 
 class Unverifiable(Exception):
@@ -128,7 +129,7 @@ def _pruned(ran: Observed, _: Trials) -> tuple[bool, str]:
 
 def _rounds_as_reported(ran: Observed, _: Trials) -> tuple[bool, str]:
     error, tf32 = ran["product_error"], ran.result.settings["tf32"]
-    return (error > _FP32) == tf32, f"a product is {error:.0e} off, and tf32 is {tf32}".lower()
+    return (error > TF32_ERROR) == tf32, f"a product is {error:.0e} off, and tf32 is {tf32}".lower()
 
 
 def _waited(ran: Observed, _: Trials) -> tuple[bool, str]:

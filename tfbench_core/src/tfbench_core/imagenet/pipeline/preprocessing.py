@@ -62,7 +62,11 @@ def _finish(image: Any, size: int, recipe: ImagePreprocessing) -> Any:
             f"ImagePreprocessing.resize must be one of {', '.join(_RESIZES)}, "
             f"not {recipe.resize!r}."
         )
-    resized = _RESIZES[recipe.resize](images=tf.expand_dims(image, 0), size=[size, size])
+    if recipe.antialias:
+        resized = tf.image.resize(image, [size, size], recipe.resize, antialias=True)
+        resized = tf.clip_by_value(tf.cast(resized, tf.float32), 0, 255)
+    else:
+        resized = _RESIZES[recipe.resize](images=tf.expand_dims(image, 0), size=[size, size])
     shape = (size, size, len(recipe.mean))
     # Full-size constants, because broadcasting over a last axis of 3 is not vectorised.
     mean = np.full(shape, recipe.mean, np.float32)

@@ -45,6 +45,7 @@ class Datasets:
         self._generator: Any = None
         self._made_parallel: set[Any] = set()
         self._made_prefetching: set[Any] = set()
+        self.uses: list[int] = []
         self.read: dict[Any, Pipeline] = {}
 
     @property
@@ -161,7 +162,8 @@ class Datasets:
             found.epochs = [_first_batches(epoch, found) for _ in range(2)]
             for code in self._code(stages):
                 code.compare(has_run_alone=True)
-        return list(self.read).index(dataset)
+        self.uses.append(list(self.read).index(dataset))
+        return self.uses[-1]
 
     def describe(self) -> list[Pipeline]:
         """Call it last, since it reads more, and so changes the order of later epochs."""

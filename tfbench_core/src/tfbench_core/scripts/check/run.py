@@ -154,7 +154,7 @@ class _CheckRun:
             self._check.has_debugging_ops = source.has_debugging_ops()
             self._check.counts_other_steps = source.counts_other_steps()
             self._check.steps = self._steps.describe()
-            self._check.pipelines = self._datasets.describe()
+            self._check.pipelines, self._check.uses = self._datasets.describe(), self._datasets.uses
             emit(Extra(extras.CHECK, asdict(self._check)))
             emit(Done(asdict(Measurement(trial=Trial(metrics={})))))
         failures.exit_now(0)

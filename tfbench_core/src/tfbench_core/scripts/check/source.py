@@ -112,17 +112,17 @@ def last_name(node: ast.AST) -> str:
     return name_of(node)
 
 
-def _calls() -> Iterator[ast.Call]:
+def calls() -> Iterator[ast.Call]:
     return (node for node in walk(project().values()) if isinstance(node, ast.Call))
 
 
 def has_debugging_ops() -> bool:
-    return any(_DEBUGGING_OP.search(ast.unparse(call.func)) for call in _calls())
+    return any(_DEBUGGING_OP.search(ast.unparse(call.func)) for call in calls())
 
 
 def counts_other_steps() -> bool:
     return any(
         len(call.args) > _BEFORE_STEPS[name] or {"steps", None} & {k.arg for k in call.keywords}
-        for call in _calls()
+        for call in calls()
         if (name := name_of(call.func)) in _BEFORE_STEPS
     )

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfbench_core.backends.keras import models
 from tfbench_core.contract.check import Behaviour, Step
-from tfbench_core.contract.training_calls import FUNCTIONS
-from tfbench_core.scripts.check import source
+from tfbench_core.contract.training_calls import FUNCTIONS, name_of
+from tfbench_core.scripts.check import later_changes, source
 from tfbench_core.scripts.check.python_code import PythonCode
 from tfbench_core.scripts.job.instrumentation import probes
 from tfbench_core.worker import patching
 
 _JUMPS = ast.Return | ast.Break | ast.Continue | ast.Yield | ast.YieldFrom | ast.Await
+_DATA = np.ndarray | np.generic | int | float | str | bytes
+_MAY_SWAP = "may be given another `{}` later"
 _LOOPS = ast.For | ast.While
 _TO_PYTHON = "numpy", "item", "tolist", "float", "int", "bool"
 
@@ -103,7 +107,9 @@ def _ways(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]
             code, given = PythonCode(for_tracing=True), source.assigned([function.args])
             code.add_statements(function.body, namespace, given)
             lines = {"first_line": function.lineno, "last_line": function.end_lineno or 0}
-            yield Step(file=file, is_function=True, **lines), code  # type: ignore[arg-type]
+            why = _other_objects_in_calls(function, _objects(given, namespace))
+            step = Step(file=file, is_function=True, behaviour=Behaviour(changing=why), **lines)  # type: ignore[arg-type]
+            yield step, code
     # At a module's top level, the new function sees the other variables as they are.
     local = {*frame.f_locals} if function else source.assigned(loops)
     statements = block[first : last + 1]
@@ -117,6 +123,9 @@ def _ways(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]
     carried = rebound & {*_read_first(statements, rebound)}
     why = f"assigns to `{min(carried)}` for the next step" if carried - {*arguments} else None
     why = why or ("leaves its loop" if any(isinstance(node, _JUMPS) for node in inside) else None)
+    swapped = _objects(arguments, namespace) & later_changes.of_the_project().names
+    if isinstance(function, FUNCTIONS):
+        why = why or _other_objects_in_calls(function, _objects(arguments, namespace))
     step = Step(
         file=file,
         first_line=statements[0].lineno,
@@ -124,9 +133,47 @@ def _ways(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]
         is_function=False,
         arguments=arguments,
         results=sorted(rebound & (read_elsewhere | carried) - _tapes(statements)),
-        behaviour=Behaviour(state=why),
+        behaviour=Behaviour(
+            state=why, changing=_MAY_SWAP.format(min(swapped)) if swapped else None
+        ),
     )
     yield step, code
+
+
+def _objects(names: Iterable[str], namespace: Mapping[str, Any]) -> set[str]:
+    """Return the names of more than data, such as a model or an optimizer.
+
+    A tf.function that is given another of those traces again, and may then create no variables.
+    """
+    return {
+        name
+        for name in names
+        if not all(
+            leaf is None or tf.is_tensor(leaf) or isinstance(leaf, _DATA)
+            for leaf in tf.nest.flatten(namespace.get(name))
+        )
+    }
+
+
+def _other_objects_in_calls(
+    function: ast.FunctionDef | ast.AsyncFunctionDef, objects: set[str]
+) -> str | None:
+    parameters = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+    passed: dict[str, list[ast.expr]] = defaultdict(list)
+    for call in (each for each in source.calls() if name_of(each.func) == function.name):
+        given = [
+            *zip(parameters, call.args, strict=False),
+            *((k.arg, k.value) for k in call.keywords),
+        ]
+        for name, value in given:
+            passed[name or ""].append(value)
+    changing = later_changes.of_the_project().names
+    for name in sorted(objects & passed.keys()):
+        first = passed[name][0]
+        is_fixed = isinstance(first, ast.Name | ast.Attribute) and name_of(first) not in changing
+        if not is_fixed or len(set(map(ast.dump, passed[name]))) > 1:
+            return _MAY_SWAP.format(name)
+    return None
 
 
 def _has(node: ast.stmt, line: int) -> bool:

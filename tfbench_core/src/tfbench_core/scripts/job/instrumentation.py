@@ -108,7 +108,9 @@ def _is_main_thread() -> bool:
     return threading.get_ident() == _MAIN_THREAD
 
 
-def compiled(source: str | bytes, filename: str, *, training_follows: bool = False) -> CodeType:
+def compiled(
+    source: str | bytes, filename: str, *, training_follows: bool = False, flags: int = 0
+) -> CodeType:
     """`training_follows` is for a notebook's cell, if a later one trains."""
     tree = ast.parse(source, filename)
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
@@ -116,7 +118,8 @@ def compiled(source: str | bytes, filename: str, *, training_follows: bool = Fal
     for function in filter(_may_be_rewritten, functions):
         _mark_training(function.body, filename, False)
     tree = ast.fix_missing_locations(_Instrumenter(filename).visit(tree))
-    return compile(tree, filename, "exec", dont_inherit=True)
+    code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
+    return code
 
 
 def _mark_training(

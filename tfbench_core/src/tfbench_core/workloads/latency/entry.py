@@ -72,6 +72,7 @@ def _time_export(request: Request, events: EventWriter, runtime: Runtime, origin
     offers = {
         "path": lambda: path,
         "threads": lambda: s.intra_op_threads,
+        "signature_name": lambda: s.signature,
         "device": lambda: "gpu" if request.plan.takes_any_gpu else s.device,
     }
 

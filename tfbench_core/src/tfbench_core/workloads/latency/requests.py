@@ -11,19 +11,20 @@ from itertools import accumulate, cycle
 from typing import Any
 
 from tfbench_core.contract.errors import BenchmarkError, Diverged
-from tfbench_core.contract.events import Alive, Environment
+from tfbench_core.contract.events import Alive, Environment, Gpus
 from tfbench_core.contract.runtime import LoadedModel, Runtime
 from tfbench_core.contract.scenario import SETTINGS
 from tfbench_core.contract.turns import Pace
 from tfbench_core.results import extras, latencies
+from tfbench_core.results.metrics import METRICS
 from tfbench_core.settings import latency
 from tfbench_core.settings.table import DEFAULTS
-from tfbench_core.worker import finite
+from tfbench_core.worker import finite, host
 from tfbench_core.worker.backend import Backend
 from tfbench_core.worker.run import Run
 from tfbench_core.worker.timing.meter import Meter
 from tfbench_core.worker.timing.timeline import Replay
-from tfbench_core.workloads.latency import lookup
+from tfbench_core.workloads.latency import lookup, made_up
 from tfbench_core.workloads.latency.outputs import Arrays, OutputCheck, Sample
 
 _WARM_SECONDS = 0.25
@@ -31,6 +32,11 @@ _WARM_AGAIN_SECONDS = 0.002
 _NEVER_COLD_SECONDS = 0.05  # beside so long a request, cold caches are nothing
 _SPIN_SECONDS = 0.001  # a sleep may overshoot by about this
 _FULL_LOAD = 0.95
+_OF_A_REQUEST = (
+    *map(latencies.metric, latencies.LEAST_REQUESTS),
+    *(name for name in METRICS if name.startswith(("exp_per_second", "step", "peak_", "energy"))),
+    *("load_time", "first_step_time"),
+)
 _clock = time.perf_counter
 
 
@@ -50,19 +56,31 @@ def run(
     recorder.phases.enter("check")
     kept: list[Arrays] = []
     took = []
-    for inputs, expected in samples(loaded):
-        with lookup.failing_as(f"The model does not run in {runtime.name}"):
+    is_exported = bool(context.request.code.model_file)
+    is_made_up = recorder.setting("data") == "synthetic"
+    for inputs, expected, labels in samples(loaded):
+        hint = made_up.on_failure(inputs, is_exported) if is_made_up and is_exported else ""
+        with lookup.failing_as(f"The model does not run in {runtime.name}", hint):
             began = _clock()
             found = loaded.run(inputs)
             took.append(_clock() - began)
-        check.add(expected, found)
+        check.add(expected, found, labels, hint)
         if expected is None:
             kept.append(inputs)
         recorder.emit(Alive())
     check.conclude(loaded.device)
     recorder.standard("load_time", loading + took[0])
     recorder.standard("first_step_time", took[0])
+    mattering = (
+        list(made_up.that_matter(loaded.run, kept[0], recorder.heartbeat)) if is_made_up else []
+    )
     _time(context, loaded.run, kept)
+    if mattering:
+        recorder.doubt(
+            _OF_A_REQUEST,
+            f"The figures are in doubt: the model's work depends on the values of "
+            f"{', '.join(mattering)}, which were made up. {made_up.what_to_give(is_exported)}",
+        )
 
 
 def _read_back(context: Run[Backend], runtime: Runtime, loaded: LoadedModel) -> None:
@@ -75,6 +93,8 @@ def _read_back(context: Run[Backend], runtime: Runtime, loaded: LoadedModel) -> 
     recorder.read_back("intra_op_threads", loaded.threads)
     lost = s.device != loaded.device and "device" in context.request.overridden
     recorder.in_effect("device", loaded.device, f"{runtime.name} runs there." if lost else None)
+    if loaded.device == "gpu" and runtime.export:
+        recorder.emit(Gpus(host.pci_buses([0])))
     facts = {"runtime_version": loaded.version, "provider": loaded.provider}
     recorder.emit(Environment({**facts, "intra_op_threads": loaded.threads}))
 

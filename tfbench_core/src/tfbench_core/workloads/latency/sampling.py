@@ -19,7 +19,7 @@ from tfbench_core.backends.keras.protocols import KerasRun
 from tfbench_core.contract.errors import BenchmarkError, Diverged
 from tfbench_core.contract.events import Alive
 from tfbench_core.worker import finite
-from tfbench_core.workloads.latency import outputs
+from tfbench_core.workloads.latency import given_inputs, outputs
 from tfbench_core.workloads.latency.outputs import Arrays, Sample
 
 _CHECKED, _CHECKED_FOR_A_SHARE, _CALIBRATED = 16, 256, 128  # examples
@@ -29,7 +29,7 @@ _MOST_BYTES = 256 * 2**20
 _MOST_SECONDS = 15.0
 _SYNTHETIC = (
     "int8 was calibrated and checked on synthetic data, so its ranges, error and agreement say "
-    "little of real requests. Define make_dataset(context) before you ship it."
+    "little of real requests. Give --inputs, or define make_dataset(context), before you ship it."
 )
 _RANDOM = (
     "The model answers one request differently each time, being random or stateful, so the "
@@ -49,19 +49,44 @@ class Sampling:
         self._least = -(-outputs.least_for(s.min_agreement) // s.batch_size)
         checked, calibrated = (max(2, -(-n // s.batch_size)) for n in (wanted, _CALIBRATED))
         checked, calibrated = max(checked, self._least), calibrated * bool(s.quantize)
-        found = self._requests(max(checked + calibrated, _LOOKED_AT * self._may_vary()))
+        self._given = self._read(context.request.plan.inputs)
+        found, labels = self._requests(max(checked + calibrated, _LOOKED_AT * self._may_vary()))
         self._structure = keras.tree.map_structure(lambda _: 0, found[0])
         self.signature = self._signature(found)
         requests = [self._named(each) for each in found]
-        self._timed = _timed(requests[:_LOOKED_AT])
+        self._labels = dict(zip(map(_mark, requests), labels, strict=True))
+        self._timed = _timed(requests[:_LOOKED_AT], are_given=bool(self._given))
         # The examples that set the ranges would flatter them, so others are checked.
         distinct = list({_mark(each): each for each in requests}.values())[: checked + calibrated]
         cut = len(distinct) - -(-len(distinct) * calibrated // (checked + calibrated))
         self._checked, self.calibration = distinct[: max(cut, 1)], distinct[cut:] or distinct[:1]
-        if s.quantize and context.backend.feeds.made_up:
+        if s.quantize and not self._given and context.backend.feeds.made_up:
             context.warn(_SYNTHETIC)
 
+    def _read(self, paths: Sequence[str]) -> list[tuple[Any, Any]]:
+        """Return the batches of `--inputs` as the model takes them, each with its labels."""
+        if not paths:
+            return []
+        if not (symbols := getattr(self.model, "inputs", None)):
+            raise BenchmarkError(
+                "--inputs needs a model that declares its inputs. Build it from keras.Input, or "
+                "define make_dataset(context)."
+            )
+        structure = getattr(self.model, "input", symbols[0])  # A Sequential has none.
+        names = _names(structure, [each.name for each in symbols], "input")
+        dtypes = (
+            "float32" if "float16" in building.dtype(s) else building.dtype(s) for s in symbols
+        )
+        declared = {n: (s.shape, t) for n, s, t in zip(names, symbols, dtypes, strict=True)}
+        self._context.in_effect("data", "custom")
+        return [
+            (keras.tree.pack_sequence_as(structure, list(each.inputs.values())), each.labels)
+            for each in given_inputs.read(paths, declared)
+        ]
+
     def _may_vary(self) -> bool:
+        if self._given:
+            return True
         self._context.backend.feeds.dataset("train")
         declared = keras.tree.flatten(building.inputs(self._spec))
         has_a_graph = bool(getattr(self.model, "inputs", None))
@@ -89,9 +114,10 @@ class Sampling:
         if not all(_same(first[name], again[name]) for name in first):
             self._context.warn(_RANDOM)
             return []
-        found, began = [Sample(self._checked[0], first)], time.perf_counter()
-        for request in self._checked[1:]:
-            found.append(Sample(request, self._answer(request)))
+        found, began = list[Sample](), time.perf_counter()
+        for request in self._checked:
+            answer = self._answer(request) if found else first
+            found.append(Sample(request, answer, self._labels[_mark(request)]))
             if time.perf_counter() - began > _MOST_SECONDS and len(found) >= self._least:
                 break
         return found
@@ -109,11 +135,14 @@ class Sampling:
             )
         return arrays
 
-    def _requests(self, wanted: int) -> list[Any]:
+    def _requests(self, wanted: int) -> tuple[list[Any], list[Any]]:
+        """Return the requests, and the labels of each, if it has any."""
         context = self._context
-        found, size, began = [], 0, time.perf_counter()
-        for x in islice(self._cut(self._batches()), wanted):
+        found, labels, size, began = [], [], 0, time.perf_counter()
+        is_whole = self._given and "batch_size" not in context.request.overridden
+        for x, y in islice(self._given if is_whole else self._cut(self._batches()), wanted):
             found.append(x)
+            labels.append(y)
             size += sum(each.nbytes for each in keras.tree.flatten(x))
             if len(found) > 1 and (
                 size > _MOST_BYTES or time.perf_counter() - began > _MOST_SECONDS
@@ -126,32 +155,44 @@ class Sampling:
             context.in_effect(
                 "batch_size", context.backend.feeds.batch_size() or context.batch_size
             )
-            return found
+            return found, labels
+        if is_whole and len(set(sizes)) > 1:
+            raise BenchmarkError(
+                "The files of --inputs hold batches of different sizes. Add --set batch_size=1 to "
+                "cut them into single examples."
+            )
         largest = max(filter(None, sizes))
         asked = "batch_size" in context.request.overridden
         (context.recorder.read_back if asked else context.in_effect)("batch_size", largest)
-        return [x for x, size in zip(found, sizes, strict=True) if size == largest]
+        full = [index for index, size in enumerate(sizes) if size == largest]
+        return [found[index] for index in full], [labels[index] for index in full]
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[tuple[Any, Any]]:
         context, feeds = self._context, self._context.backend.feeds
+        if self._given:
+            return iter(self._given)
         dataset = feeds.dataset("train")
         if feeds.is_ours:  # which is one batch, over and over
             chance = np.random.default_rng(context.scenario.seed)
             s, recorder = context.scenario, context.recorder
             xs = (synthetic.features(self._spec, s, recorder, "float32", chance) for _ in count())
-        else:
-            xs = (keras.utils.unpack_x_y_sample_weight(batch)[0] for batch in dataset)
-        return (keras.tree.map_structure(_array, x) for x in xs)
+            return ((keras.tree.map_structure(_array, x), None) for x in xs)
+        return (
+            (keras.tree.map_structure(_array, x), None if feeds.made_up else _labels(y))
+            for x, y, _ in map(keras.utils.unpack_x_y_sample_weight, dataset)
+        )
 
-    def _cut(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def _cut(self, batches: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
         """Cut the dataset's batches into requests, since it may have a batch size of its own."""
         size = building.fixed_batch(self.model) or self._context.scenario.batch_size
-        for x in batches:
+        for x, y in batches:
             if (examples := _examples(x)) is None or examples <= size:
-                yield x
+                yield x, y
                 continue
             for start in range(0, examples - size + 1, size):
-                yield keras.tree.map_structure(lambda a, at=start: a[at : at + size].copy(), x)
+                part = slice(start, start + size)
+                labels = y[part] if np.shape(y)[:1] == (examples,) else None
+                yield keras.tree.map_structure(lambda a, part=part: a[part].copy(), x), labels
 
     def _signature(self, requests: Sequence[Any]) -> list[building.InputSpec]:
         """The model's own dtypes and open sizes where it knows them, and else the data's."""
@@ -191,9 +232,11 @@ class Sampling:
         }
 
 
-def _timed(requests: list[Arrays]) -> list[Arrays]:
+def _timed(requests: list[Arrays], *, are_given: bool) -> list[Arrays]:
     """Return the requests to time. Where shapes vary there are many, in a random order."""
-    vary = len({tuple(array.shape for array in each.values()) for each in requests}) > 1
+    vary = (
+        are_given or len({tuple(array.shape for array in each.values()) for each in requests}) > 1
+    )
     chosen = random.Random(0).sample(requests, len(requests)) if vary else requests[:_CHECKED]
     most = _TIMED_BYTES_IF_VARIED if vary else _TIMED_BYTES
     sizes = accumulate(sum(array.nbytes for array in each.values()) for each in chosen)
@@ -228,6 +271,11 @@ def _array(tensor: Any) -> Any:
             "as with padded_batch."
         )
     return np.asarray(tensor)
+
+
+def _labels(y: Any) -> Any:
+    """Only one array with a number or a row for each example can hold classes."""
+    return np.asarray(y) if hasattr(y, "__array__") and len(y.shape) in (1, 2) else None
 
 
 def _portable(tensor: Any) -> Any:

@@ -41,7 +41,8 @@ def input_only(context: PortableRun) -> None:
 
 def _time_calls(context: PortableRun, step: Callable[[Any], tuple[Any, list[Any]]]) -> None:
     """Time `step(batch)`, which returns its outputs and their `finite_checks`."""
-    backend, batches = context.backend, context.backend.feeds.endless().batches()
+    backend = context.backend
+    batches = backend.feeds.endless(for_our_loop=True).batches()
     counter = HostCounter(context, training=False, has_loss=False)
     context.offer_input(backend.feeds.source(lambda: next(batches)))
     meter, batch = counter.meter(), next(batches)

@@ -22,6 +22,10 @@ _LEAST_CALLS, _MOST_CALLS = 3, 100
 _SECONDS = 0.6
 _EVERY_OP = 3  # below this tracer level, quick ops leave no event
 _TOP_OPS = 10
+_NO_KERNELS = (
+    "The profile has none of the GPU's kernels, so there are no times by layer. TensorFlow needs "
+    "the library CUPTI for them, and the permission to read the GPU's counters."
+)
 
 
 class CapturedProfile:
@@ -66,7 +70,10 @@ class CapturedProfile:
 
     def read(self, flops: Mapping[str, float]) -> Profile:
         trace, source = Trace(self._folder), self._backend.feeds.given
-        if found := _top_ops(trace):
+        has_only_launches = self._backend.scenario.device == "gpu" and not trace.devices
+        if has_only_launches:
+            self._backend.recorder.warn(_NO_KERNELS)
+        elif found := _top_ops(trace):
             self._backend.recorder.attach(extras.TOP_OPS, found)
         # Skip the first calls, which used batches that were prefetched while the profiler started.
         early = sum(
@@ -75,7 +82,7 @@ class CapturedProfile:
         )
         calls = Calls(trace, min(early, len(self._call_seconds) // 2), len(self._call_seconds))
         steps = calls.count * self._replay.steps
-        rows, fused = layers.read(trace, calls, steps, flops)
+        rows, fused = ([], 0.0) if has_only_launches else layers.read(trace, calls, steps, flops)
         return Profile(
             step=calls.total / SECOND / steps,
             layers=rows,
@@ -87,10 +94,9 @@ class CapturedProfile:
 def _top_ops(trace: Trace) -> list[dict[str, Any]]:
     """Return `{op, share, calls}` for the op types that took most time, summed over threads."""
     times, calls = Counter[str](), Counter[str]()
-    for event in (event for thread in trace.workers for event in thread.events):
-        if event.type:
-            times[event.type] += event.end - event.start
-            calls[event.type] += 1
+    for event in trace.ops():
+        times[str(event.type)] += event.end - event.start
+        calls[str(event.type)] += 1
     return [
         {"op": name, "share": spent / times.total(), "calls": calls[name]}
         for name, spent in times.most_common(_TOP_OPS)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -20,7 +21,10 @@ from tfbench_core.backends.tensorflow.profile.trace import (
     SECOND,
     Calls,
     Event,
+    Thread,
     Trace,
+    has_launched,
+    launch_times,
     own_times,
 )
 from tfbench_core.contract.profile import FUSED, OTHER, LayerTime
@@ -70,18 +74,51 @@ class _Owners:
 
 
 def _intervals(trace: Trace) -> Iterator[tuple[int, int, _Owner]]:
-    owners = _Owners(trace)
-    for thread in trace.workers:
-        if thread.name.startswith("tf_data"):
-            continue
+    owners, devices = _Owners(trace), trace.devices
+    launched_by: dict[int | None, _Owner] = {}
+    for thread in (each for each in trace.hosts if not each.name.startswith("tf_data")):
         events = thread.events
-        if not (thread.on_device or any(event.name == CALL for event in events)):
+        if not any(event.name == CALL for event in events):
             # Eager ops have no names, and those outside the step's own thread belong to the input.
             events = [event for event in events if event.name]
-        yield from own_times(events, owners.label)
-        for event in (event for event in events if event.program is not None):
-            if owner := owners.named(event.name, event.type, event.program):
-                yield event.start, event.end, owner
+        if devices:
+            yield from _beside_a_device(thread, events, owners, launched_by)
+        else:
+            yield from _of_events(events, owners)
+
+    def label(event: Event, around: _Owner | None) -> _Owner | None:
+        own = owners.label(event, around)
+        return launched_by.get(event.launch, own) if own and own.part == OTHER else own
+
+    for thread in devices:
+        yield from _of_events(thread.events, owners, label)
+
+
+def _of_events(
+    events: Sequence[Event],
+    owners: _Owners,
+    label: Callable[[Event, _Owner | None], _Owner | None] | None = None,
+) -> Iterator[tuple[int, int, _Owner]]:
+    yield from own_times(events, label or owners.label)
+    for event in (event for event in events if event.program is not None):
+        if owner := owners.named(event.name, event.type, event.program):
+            yield event.start, event.end, owner
+
+
+def _beside_a_device(
+    thread: Thread, events: Sequence[Event], owners: _Owners, launched_by: dict[int | None, _Owner]
+) -> Iterator[tuple[int, int, _Owner]]:
+    """Yield the ops that ran on the host itself, and note whose kernel each launch started."""
+    spans, launches = list(own_times(events, owners.label)), launch_times(thread)
+    starts = [start for start, _, _ in spans]
+    for event in events:
+        index = bisect_right(starts, event.start) - 1
+        if index < 0 or event.start >= spans[index][1]:
+            continue
+        if event.launch is not None:
+            launched_by[event.launch] = spans[index][2]
+        elif event.type and not has_launched(event, launches):
+            yield event.start, event.end, spans[index][2]
 
 
 def _time_by_owner(trace: Trace, calls: Calls) -> dict[_Owner, float]:

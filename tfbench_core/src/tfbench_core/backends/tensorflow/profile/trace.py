@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -34,6 +34,8 @@ class Event:
     name: str
     type: str | None = None
     program: int | None = None
+    launch: int | None = None
+    """The number that a GPU's kernel shares with the host's call that launched it."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,18 @@ class Trace:
                 self._read(plane)
 
     @property
-    def workers(self) -> list[Thread]:
-        """The threads that ran the model's ops: the device's, since the host only launches them."""
-        devices = [t for t in self.threads if t.on_device and any(e.type for e in t.events)]
-        return devices or [thread for thread in self.threads if not thread.on_device]
+    def devices(self) -> list[Thread]:
+        return [t for t in self.threads if t.on_device and any(e.type for e in t.events)]
+
+    @property
+    def hosts(self) -> list[Thread]:
+        return [thread for thread in self.threads if not thread.on_device]
+
+    def ops(self) -> Iterator[Event]:
+        """Yield the ops that did the work, on a device or on the host."""
+        for thread in (*self.devices, *self.hosts):
+            launches = launch_times(thread)
+            yield from (e for e in thread.events if e.type and not has_launched(e, launches))
 
     def _read(self, plane: Any) -> None:
         labels = {number: each.name for number, each in plane.stat_metadata.items()}
@@ -69,6 +79,15 @@ class Trace:
                 self.programs[stats.get("program_id", each.id)] = stats.get("Hlo Proto", b"")
         elif (on_device := plane.name.startswith("/device:")) or plane.name == "/host:CPU":
             self.threads += _threads(plane, labels, on_device)
+
+
+def launch_times(thread: Thread) -> list[int]:
+    return [] if thread.on_device else [e.start for e in thread.events if e.launch is not None]
+
+
+def has_launched(op: Event, launches: Sequence[int]) -> bool:
+    """Whether an op on the host only started a kernel, whose own event has the time."""
+    return bisect_left(launches, op.start) < bisect_right(launches, op.end)
 
 
 def _stats(holder: Any, labels: dict[int, str]) -> dict[str, Any]:
@@ -83,7 +102,7 @@ def _stats(holder: Any, labels: dict[int, str]) -> dict[str, Any]:
 def _threads(plane: Any, labels: dict[int, str], on_device: bool) -> list[Thread]:
     titles = {number: each.name for number, each in plane.event_metadata.items()}
     plain = {number: _as_op(title) for number, title in titles.items()}
-    has_details = "hlo_op" in labels.values() or on_device
+    has_details = not {"hlo_op", "correlation_id"}.isdisjoint(labels.values())
     threads, kernels, ends = [], {}, {}
     for line in plane.lines:
         events = []
@@ -101,6 +120,7 @@ def _threads(plane: Any, labels: dict[int, str], on_device: bool) -> list[Thread
                     event.program, kernels[stats.get("_p")] = stats.get("program_id", 0), event
             elif name := stats.get("tf_op"):
                 event.name, event.type = _as_op(name)
+            event.launch = stats.get("correlation_id")
             events.append(event)
         events.sort(key=lambda event: (event.start, -event.end))
         threads.append(Thread(line.name, on_device, events))
