@@ -15,4 +15,4 @@ def test_magics_without_a_percent_sign_and_await_run(tfbench):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
     tfbench.write("train.ipynb", nbformat.writes(notebook))
     warnings = tfbench.run("train.ipynb", "--quick")["warnings"]
-    assert "Magics and shell lines were skipped: %pip." in warnings
+    assert "Magics and shell lines were skipped: %pip in cell 1." in warnings

@@ -82,12 +82,14 @@ class Curve:
         """Whether the newest measurements are nearer to the level before a loss than after it."""
         assert loss.ratio
         at = next((n for n, p in enumerate(self.points) if is_after(p, loss)), len(self.points))
-        after, recent = self.points[at:][:_RECENT], self.points[at + 1 :][-_RECENT:]
-        if not (at and recent):
+        recent = self.points[at + 1 :][-_RECENT:]
+        since = loss.base.number if loss.base else 0
+        earlier = [each for each in self.points[:at] if each.commit.number <= since]
+        if not (earlier and recent):
             return False
         size = math.log(loss.ratio.ratio)
-        before = fmean(each.shown for each in self.points[:at][-_RECENT:])
-        return median(each.shown for each in recent) > max(before + size / 2, after[0].shown)
+        before = fmean(each.shown for each in earlier[-_RECENT:])
+        return median(each.shown for each in recent) > max(before + size / 2, self.points[at].shown)
 
     def status(self, loss: Record) -> str:
         return (
