@@ -40,7 +40,7 @@ test-gpu:
 
 # In a folder of its own, which only the tests of that back end put on their path.
 .venv/torch: | $(UV)
-	$(BIN)/python -m pip install --quiet --target $@ '$(TORCH)' timm
+	$(BIN)/python -m pip install --quiet --target $@ '$(TORCH)'
 
 # Beside tensorflow-cpu, which shows too that tfbench installs no TensorFlow over it.
 test-oldest: | $(UV)

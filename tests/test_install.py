@@ -25,7 +25,10 @@ def build_model():
     return model
 """
 UV = ROOT / ".venv" / "bin" / "uv"
-OLDEST = "tensorflow-cpu==2.18.*"
+FRAMEWORKS = {
+    "3.12": ["tensorflow-cpu==2.18.*", "numpy<2"],
+    "3.13": ["tensorflow-cpu<2.23", "numpy<2.6"],
+}
 
 
 def call(*command, cwd, code=0, **variables):
@@ -105,15 +108,13 @@ def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(tmp_path
     check_the_main_job(tfbench, tmp_path, f"--python={lent_environment(tmp_path / 'venv')}")
 
 
-@pytest.mark.parametrize(
-    ("version", "framework"), [("3.12", OLDEST), ("3.13", "tensorflow-cpu<2.23")]
-)
+@pytest.mark.parametrize(("version", "framework"), list(FRAMEWORKS.items()))
 def test_an_install_leaves_the_framework_as_it_was(tmp_path, clone, version, framework):
     if not (found := shutil.which(f"python{version}")):
         pytest.skip(f"There is no python{version} on the path.")
     python = tmp_path / "venv" / "bin" / "python"
     call(UV, "venv", "--seed", f"--python={found}", "venv", cwd=tmp_path)
-    call(UV, "pip", "install", f"--python={python}", framework, cwd=tmp_path)
+    call(UV, "pip", "install", f"--python={python}", *framework, cwd=tmp_path)
     before = set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
     call(python, "-m", "pip", "install", clone, cwd=tmp_path)
     assert before <= set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())

@@ -16,14 +16,35 @@ from tfbench_core.worker import pretrained
 
 RESNET = "timm/resnet50.a1_in1k"
 IN_PYTORCH = """
-import sys, numpy, timm, torch
+import sys, numpy, torch
 from PIL import Image
+from safetensors.torch import load_file
+from torch.nn import functional as F
 
-model = timm.create_model(f"hf_hub:{sys.argv[1]}", pretrained=True).eval()
-prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-with torch.no_grad():
-    image = prepare(Image.open(sys.argv[2]).convert("RGB"))[None]
-    numpy.savez("reference.npz", image=image.permute(0, 2, 3, 1), logits=model(image))
+weights = load_file(sys.argv[1])
+
+def conv_norm(x, conv, norm, stride=1):
+    kernel = weights[f"{conv}.weight"]
+    names = "running_mean", "running_var", "weight", "bias"
+    statistics = (weights[f"{norm}.{each}"] for each in names)
+    return F.batch_norm(F.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2), *statistics)
+
+photo = Image.open(sys.argv[2]).convert("RGB")
+photo = photo.resize((235, 235 * photo.height // photo.width), Image.BICUBIC)
+top = round((photo.height - 224) / 2)
+pixels = numpy.asarray(photo.crop((6, top, 230, top + 224))) / 255
+image = ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("float32")[None]
+x = conv_norm(torch.from_numpy(image).permute(0, 3, 1, 2), "conv1", "bn1", 2)
+x = F.max_pool2d(x.relu(), 3, 2, 1)
+for stage, units in enumerate((3, 4, 6, 3), 1):
+    for unit in range(units):
+        at, stride, y = f"layer{stage}.{unit}.", 2 if stage > 1 and not unit else 1, x
+        for n in (1, 2, 3):
+            y = conv_norm(y.relu(), f"{at}conv{n}", f"{at}bn{n}", stride if n == 2 else 1)
+        x = x if unit else conv_norm(x, f"{at}downsample.0", f"{at}downsample.1", stride)
+        x = (x + y).relu()
+logits = F.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
+numpy.savez("reference.npz", image=image, logits=logits)
 """
 FITTING = {
     "fc.weight": np.arange(6, dtype="float16").reshape(2, 3),
@@ -86,7 +107,7 @@ def test_resnet50_gives_pytorchs_logits_on_a_photograph(trial, tf, tmp_path):
 
     photo = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
     env = os.environ | {"PYTHONPATH": str(ROOT / ".venv" / "torch")}
-    command = [sys.executable, "-c", IN_PYTORCH, RESNET, photo]
+    command = [sys.executable, "-c", IN_PYTORCH, pretrained.find(f"hf://{RESNET}", None), photo]
     subprocess.run(command, cwd=tmp_path, env=env, check=True, timeout=600)
     reference, network = np.load(tmp_path / "reference.npz"), model.resnet50(224, as_pytorch=True)
     spec = ModelSpec(model=network, pytorch_names=model.pytorch_names(network))
@@ -97,7 +118,7 @@ def test_resnet50_gives_pytorchs_logits_on_a_photograph(trial, tf, tmp_path):
     errors = [
         np.abs(each - reference["logits"]).max() for each in (logits(reference["image"]), ours)
     ]
-    print(errors, np.ptp(ours))
+    print(errors, np.ptp(ours), ours.argmax(), np.corrcoef(ours[0], reference["logits"][0]))
     assert errors[0] < 1e-3 and ours.argmax() == reference["logits"].argmax()
     assert np.corrcoef(ours[0], reference["logits"][0])[0, 1] > 0.98
 

@@ -18,6 +18,7 @@ METRIC = "memory_growth_per_step"
 _MIB = 2**20
 _LEAST_GROWTH = 16 * _MIB  # an allocator's own restlessness comes to less
 _LEAST_PER_STEP = 4096
+_LEAST_STEPS = 20  # until then, a large model's heap may still be finding its size
 _MOST_POINTS = 40
 _WATCH_SECONDS, _WATCH_BYTES = 3.0, 512 * _MIB
 
@@ -74,6 +75,8 @@ def judge(recorder: Recorder, source: InputSource | None, replay: Replay | None)
         if (per_step(later) or 0) < rate / 3:
             return
         seen = later
+    if seen[-1][0] < _LEAST_STEPS:
+        return
     epoch = source.epoch if source else None
     had_an_epoch = epoch is not None and seen[len(seen) // 2][0] > epoch
     may_be_a_cache = not had_an_epoch and source is not None and bool(epoch or source.caches)
