@@ -92,7 +92,7 @@ def test_an_install_works_outside_the_checkout(tmp_path, clone, way):
         else [python, "-m", "pip", "install"]
     )
     call(*installer, *wanted, cwd=tmp_path, **cache)
-    call(*installer, clone / "plugins" / "tfbench_micro", cwd=tmp_path)
+    call(python, "-m", "pip", "install", clone / "plugins" / "tfbench_micro", cwd=tmp_path)
     check_the_main_job(python.with_name("tfbench"), tmp_path)
 
 
