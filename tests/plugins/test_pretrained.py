@@ -73,6 +73,7 @@ def test_pytorchs_layout_is_converted(tf, tmp_path):
     [
         ({"fc.bias": FITTING["fc.bias"]}, "no fc.weight for the layer .*head/kernel"),
         (FITTING | {"fc.bias": np.ones(5)}, r"fc.bias has the shape \(5,\)"),
+        (FITTING | {"fc.bias": np.ones(2, "int8")}, "fc.bias is int8"),
         (FITTING | {"more.weight": np.ones(5)}, "no layer for more.weight"),
     ],
 )

@@ -22,9 +22,8 @@ def load(path, threads):
             pass
         return {"y": x["x"] * model.get("factor", 1)}
 
-    return LoadedModel(
-        run=run, threads=threads or 3, provider="Sand", inputs={"x": ([None, 4], "float32")}
-    )
+    inputs = {"x": ([model.get("batch"), 4], "float32")}
+    return LoadedModel(run=run, threads=threads or 3, provider="Sand", inputs=inputs)
 
 @hookimpl
 def register_runtimes():

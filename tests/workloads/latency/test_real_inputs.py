@@ -88,6 +88,13 @@ def test_a_file_that_does_not_fit_lists_what_the_model_takes(tmp_path, arrays, c
         read(tmp_path, **arrays)
 
 
+def test_an_empty_request_and_too_few_labels_are_refused(tmp_path):
+    with pytest.raises(BenchmarkError, match="are empty"):
+        read(tmp_path, IDS[:0], declared={"ids": DECLARED["ids"]})
+    with pytest.raises(BenchmarkError, match="not that many labels"):
+        read(tmp_path, ids=IDS, scale=1.0, labels=[1, 2])
+
+
 def test_objects_are_never_unpickled(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -138,8 +145,15 @@ def test_a_linked_file_finds_its_data_and_is_ranked_beside_another(project):
         "latency", "snapshot/model.onnx", "tiled.onnx", "codec.tflite:decode", SHORT, "--trials=1"
     )
     ranks = {row["model"]: row["rank"] for row in found["rows"]}
-    assert ranks == {"snapshot/model.onnx": 1, "tiled.onnx": None, "codec.tflite": 1}
+    assert ranks == {"model.onnx": 1, "tiled.onnx": None, "codec.tflite": 1}
     assert found["method"] == "turns" and len({row["threads"] for row in found["rows"]}) == 1
+
+
+def test_files_with_other_batch_sizes_are_not_ranked_until_those_are_equal(pause):
+    fixed, other = pause.model("a.pause", seconds=1e-4, batch=8), pause.model(seconds=1e-4)
+    for flags, ranked in (([], False), (["--set=batch_size=8"], True)):
+        rows = pause.json("latency", fixed, other, SHORT, "--trials=1", *flags)["rows"]
+        assert [bool(row["rank"]) for row in rows] == [ranked] * 2
 
 
 def test_each_signature_is_a_scenario(project):
@@ -158,7 +172,9 @@ def test_a_quantised_row_shows_its_accuracy_and_does_not_win_if_it_is_far_off(tf
     x[-1] = 1e4  # With this among those that calibrate, int8 cannot tell the rest apart.
     np.savez(tfbench.folder / "data.npz", x=x, labels=x.argmax(-1))
     tfbench.write("bench.py", CLASSIFIER)
+    inputs = "--inputs=data.npz", "--set=runtime=keras", "--trials=2"
+    assert tfbench.run("bench.py", *inputs, SHORT)["settings"]["data"] == "custom"
     flags = "--runtime=litert", "--quantize=int8", "--inputs=data.npz", "--set=batch_size=1"
     exact, small = tfbench.json("latency", "bench.py", *flags, SHORT, "--trials=1")["rows"]
-    assert (exact["rank"], exact["accuracy"], small["original_accuracy"]) == (1, 1, 1)
+    assert (exact["rank"], small["original_accuracy"]) == (1, 1)
     assert small["rank"] is None and small["accuracy"] < 0.6 and "far off" in small["message"]

@@ -32,6 +32,8 @@ class RuntimeRow:
     p50: float | None = None
     p90: float | None = None
     p99: float | None = None
+    batch_size: int | None = None
+    request_shapes: str | None = None
     requests: int | None = None
     requests_per_second: float | None = None
     load_time: float | None = None
@@ -74,6 +76,8 @@ def describe(result: Result, folder: Path | None, own_file: str | None) -> Runti
         p50=p50,
         p90=p90,
         p99=p99,
+        batch_size=result.settings.get("batch_size") if result.measured else None,
+        request_shapes=result.extras.get(extras.REQUEST),
         requests=min(counts, default=None),
         requests_per_second=result.value("steps_per_second"),
         load_time=result.value("load_time"),
@@ -121,7 +125,13 @@ def ranked(
     signatures = list(dict.fromkeys(row.signature for row in rows))
     for name in signatures:
         alike = [cell for cell in fit if cell.result.requested.get("signature") == name]
-        ranking.rank(alike, in_turns=in_turns)
+        if len(sizes := {cell.result.settings.get("batch_size") or 1 for cell in alike}) < 2:
+            ranking.rank(alike, in_turns=in_turns)
+            continue
+        for cell in alike:
+            cell.row.notes.append(
+                f"It has no rank, since the batch sizes differ. Try --set batch_size={max(sizes)}."
+            )
     found = [
         replace(row, rank=at.rank, tie=at.tie, message=row.message or next(iter(at.notes), None))
         for row, at in zip(rows, places, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,6 +31,7 @@ from tfbench_core.settings.spelling import differences, spell
 from tfbench_core.settings.table import DEFAULTS
 
 TRIALS = 3
+_HASH = re.compile(r"\b([0-9a-f]{7})[0-9a-f]{25,}\b")
 _ROOM_FOR_WARM_UP = 38
 _PATIENCE = 45.0  # Without --trials, no further round starts after this many seconds.
 
@@ -180,14 +182,15 @@ class _RuntimeComparison:
         rows = runtime_ranking.ranked(rows, results, in_turns=self._rounds.method == "turns")
         shown = next((each.settings for each in results if each.measured), {})
         notes = [*self._notes, *_caveats(rows)]
-        if len(sizes := {each.settings["batch_size"] for each in results if each.measured}) > 1:
-            notes.append(f"The rows' requests have different batch sizes: {sorted(sizes)}.")
+        if self._titles and len({row.request_shapes for row in rows if row.rank}) > 1:
+            notes.append("The files take requests of different shapes, so they do different work.")
+        sizes = {row.batch_size for row in rows} - {None}
         if len(self.plans) > 1:
             notes += self._rounds.notes
         found = Latencies(
             id=self._entry.id,
             rows=rows,
-            batch_size=shown.get("batch_size"),
+            batch_size=sizes.pop() if len(sizes) == 1 else None,
             data=shown.get("data"),
             request_rate=self.plans[0].scenario.request_rate,
             method=self._rounds.method,
@@ -211,7 +214,11 @@ class _RuntimeComparison:
 def _titles(files: Sequence[str]) -> dict[str, str]:
     """Name each file by as much of its path as tells it from the others."""
     common = os.path.commonpath([os.path.dirname(each) for each in files])
-    return {each: os.path.relpath(each, common) for each in files}
+    paths = {each: os.path.relpath(each, common) for each in files}
+    for names in (map(os.path.basename, files), (_HASH.sub(r"\1", paths[each]) for each in files)):
+        if len(set((titles := dict(zip(files, names, strict=True))).values())) == len(paths):
+            return titles
+    return paths
 
 
 def _caveats(rows: Sequence[runtime_ranking.RuntimeRow]) -> Iterator[str]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.events import Used
+from tfbench_core.contract.result import HEADLINE
 from tfbench_core.contract.runtime import LoadedModel
 from tfbench_core.worker import dynamic_shapes
 from tfbench_core.worker.backend import Backend
@@ -20,6 +21,10 @@ from tfbench_core.workloads.latency import given_inputs
 from tfbench_core.workloads.latency.outputs import Sample
 
 _REQUESTS = 8
+_UNEVEN = (
+    "The requests differ in the size of their first axis, so each counts as one example. The "
+    "latencies hold, but the examples per second may not."
+)
 
 
 class ExportedFile:
@@ -27,7 +32,7 @@ class ExportedFile:
         self.path, self._name = path, Path(path).name
 
     def tell(self, context: Run[Backend]) -> None:
-        context.in_effect("data", "custom" if context.request.plan.inputs else "synthetic")
+        context.in_effect("data", "synthetic")
         context.in_effect("precision", None)  # the file decides
         context.inputs.known = {}
         if context.request.flags.names_files and context.request.code.path:
@@ -42,9 +47,10 @@ class ExportedFile:
             )
         if paths := context.request.plan.inputs:
             given = given_inputs.read(paths, loaded.inputs)
-            context.in_effect(
-                "batch_size", given_inputs.examples([e.inputs for e in given], loaded.inputs)
-            )
+            sizes = {given_inputs.examples(each.inputs, loaded.inputs) for each in given}
+            context.in_effect("batch_size", max(sizes) if len(sizes) == 1 else 1)
+            if len(sizes) > 1 and not s.examples_per_batch:
+                recorder.doubt([HEADLINE, f"{HEADLINE}_per_replica"], _UNEVEN)
             yield from given
             return
         leading = [shape[0] for shape, _ in loaded.inputs.values() if shape]
@@ -63,7 +69,7 @@ class ExportedFile:
                 is_observed=True,
             )
         shapes = {
-            name: (self._shape(context, shape, batch), dtype)
+            name: (self._shape(context, name, shape, batch), dtype)
             for name, (shape, dtype) in loaded.inputs.items()
         }
         if s.image_size and "image_size" not in recorder.settings:
@@ -73,9 +79,11 @@ class ExportedFile:
             inputs = {name: self._random(*each, random) for name, each in shapes.items()}
             yield Sample(inputs, None)
 
-    def _shape(self, context: Run[Backend], shape: Sequence[int | None], batch: int) -> list[int]:
+    def _shape(
+        self, context: Run[Backend], name: str, shape: Sequence[int | None], batch: int
+    ) -> list[int]:
         sides = dynamic_shapes.filled(
-            shape[1:], context.scenario, context.recorder, self._name, takes_data=False
+            shape[1:], context.scenario, context.recorder, f"{self._name}: {name}", takes_data=False
         )
         return [shape[0] or batch, *sides] if shape else []
 

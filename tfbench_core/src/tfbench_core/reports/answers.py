@@ -237,6 +237,7 @@ def _sweep(cells: Sequence[RankedCell]) -> Iterator[Block]:
 
 
 def _latencies(found: answers.Latencies) -> Iterator[Block]:
+    shapes = {row.request_shapes for row in found.rows} - {None}
     winners = [row.label for row in found.rows if row.rank == 1]
     if len(signatures := {row.signature for row in found.rows}) > 1:
         yield Verdict(f"There are {len(signatures)} signatures, and each is ranked by itself.")
@@ -248,6 +249,7 @@ def _latencies(found: answers.Latencies) -> Iterator[Block]:
         {
             "rank": _rank(row),
             "runtime": row.label,
+            "request": row.request_shapes if len(shapes) > 1 else None,
             "status": None if row.status == "ok" else _status(row.status),
             "p50": optional(row.p50, "s"),
             "p90": optional(row.p90, "s"),
@@ -266,7 +268,7 @@ def _latencies(found: answers.Latencies) -> Iterator[Block]:
         }
         for row in found.rows
     ]
-    yield Table(rows, left=["rank", "runtime", "status", "on"])
+    yield Table(rows, left=["rank", "runtime", "request", "status", "on"])
     yield from (Text(f"{row.label}: {row.message}") for row in found.rows if row.message)
     warnings = dict.fromkeys(warning for row in found.rows for warning in row.warnings)
     yield from (Fact("Warning", warning, "doubt") for warning in warnings)

@@ -107,7 +107,13 @@ class Recorder:
         asked = getattr(self._request.scenario, key)
         return key in self._request.overridden or asked != DEFAULTS[key]
 
+    @property
+    def has_given_inputs(self) -> bool:
+        return bool(self._request.plan.inputs)
+
     def in_effect(self, key: str, value: Any, reason: str | None = None) -> None:
+        if key == "data" and self.has_given_inputs:  # whatever batch a count of FLOPs makes
+            value = "custom"
         self.settings[key] = value
         self.scaled = self.scaled or reason is not None
         self.emit(events.Setting(key, value, reason))

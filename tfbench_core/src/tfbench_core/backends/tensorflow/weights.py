@@ -59,6 +59,8 @@ def _assign_by_name(spec: ModelSpec, tensors: dict[str, Any], source: str) -> No
         if value.shape != tuple(weight.shape):
             shapes = f"{value.shape}, and the layer {weight.path} takes {tuple(weight.shape)}"
             raise misfit(f"{name} has the shape {shapes}")
+        if "float" in weight.dtype and value.dtype.kind in "iub":
+            raise misfit(f"{name} is {value.dtype}, and the layer {weight.path} takes floats")
         weight.assign(value.astype(weight.dtype))
     if unused := [name for name in sorted(tensors) if not name.endswith("num_batches_tracked")]:
         raise misfit(f"the model has no layer for {unused[0]}")

@@ -49,7 +49,7 @@ def _request(path: Path, declared: Declared) -> Sample:
     except (OSError, ValueError, EOFError, BadZipFile, zlib.error):
         raise BenchmarkError(
             f"{path.name} is damaged, or holds Python objects, which are never read. Save arrays "
-            "of numbers or text with numpy.savez."
+            "of numbers or text with numpy.savez(file, **arrays)."
         ) from None
     labels = None if _LABELS in declared else arrays.pop(_LABELS, None)
     if len(declared) == 1 and list(arrays) == [_UNNAMED]:
@@ -60,8 +60,13 @@ def _request(path: Path, declared: Declared) -> Sample:
         inputs = {name: _fitted(name, arrays[name], *each) for name, each in declared.items()}
     except ValueError as error:
         raise BenchmarkError(
-            f"{path.name} does not fit the model: {error}. The model takes {describe(declared)}."
+            f"{path.name} does not fit the model: {error}. The model takes {describe(declared)}. "
+            "Save just those, with those types and axes."
         ) from None
+    if inputs and not any(array.size for array in inputs.values()):
+        raise BenchmarkError(f"The arrays in {path.name} are empty. Save a real request.")
+    if labels is not None and len(np.atleast_1d(labels)) != (count := examples(inputs, declared)):
+        raise BenchmarkError(f"{path.name} has {count} examples, but not that many labels.")
     return Sample(inputs, None, labels)
 
 
@@ -82,9 +87,9 @@ def _fitted(name: str, array: Any, shape: Sequence[int | None], dtype: Any) -> A
     return converted
 
 
-def examples(requests: Sequence[Arrays], declared: Declared) -> int:
-    """Return the size of the first axis, if all inputs and requests agree on it, or else 1."""
+def examples(request: Arrays, declared: Declared) -> int:
+    """Return the size of the first axis, if the inputs agree on it, or else 1."""
     batched = [name for name, (shape, _) in declared.items() if shape and shape[0] is None]
     names = batched or [name for name, (shape, _) in declared.items() if shape]
-    sizes = {len(each[name]) for each in requests for name in names}
+    sizes = {len(request[name]) for name in names}
     return max(1, sizes.pop()) if len(sizes) == 1 else 1

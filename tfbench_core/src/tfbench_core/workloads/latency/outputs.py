@@ -127,7 +127,7 @@ class OutputCheck:
     def __init__(self, scenario: Scenario, recorder: Recorder) -> None:
         self._scenario, self._recorder = scenario, recorder
         self._outputs: dict[str, _Output] = {}
-        self._requests = 0
+        self._requests, self._has_other_labels = 0, False
         self._right: dict[str, list[bool]] = {ACCURACY: [], ORIGINAL_ACCURACY: []}
 
     def add(self, expected: Arrays | None, found: Any, labels: Any = None, hint: str = "") -> None:
@@ -150,7 +150,8 @@ class OutputCheck:
                 )
             self._outputs.setdefault(name, _Output(array)).add(array, got)
         if labels is not None and (first := next(iter(expected or found), None)):
-            self._right[ACCURACY] += _hits(found[first], labels)
+            self._right[ACCURACY] += (hits := _hits(found[first], labels))
+            self._has_other_labels |= not hits
             self._right[ORIGINAL_ACCURACY] += _hits(expected[first], labels) if expected else []
 
     def conclude(self, device: str) -> None:
@@ -173,6 +174,11 @@ class OutputCheck:
         if s.quantize and 0 < ranked < _FEW:
             recorder.warn(f"The error and the top-1 agreement rest on only {ranked} example(s).")
         accuracies = {name: fmean(hits) for name, hits in self._right.items() if hits}
+        if self._has_other_labels and (accuracies or recorder.has_given_inputs):
+            recorder.warn("There is no accuracy, since not every label is a class id from 0.")
+        # An exact export is checked on too few examples, and its accuracy is the original's.
+        if self._has_other_labels or (outputs and not s.quantize):
+            accuracies = {}
         for name, share in accuracies.items():
             recorder.standard(name, share)
         if not outputs:

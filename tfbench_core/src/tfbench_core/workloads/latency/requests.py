@@ -69,6 +69,7 @@ def run(
             kept.append(inputs)
         recorder.emit(Alive())
     check.conclude(loaded.device)
+    recorder.attach(extras.REQUEST, " ".join(sorted(str(list(a.shape)) for a in kept[0].values())))
     recorder.standard("load_time", loading + took[0])
     recorder.standard("first_step_time", took[0])
     mattering = (
