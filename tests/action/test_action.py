@@ -123,7 +123,8 @@ def test_a_named_base_is_fetched_into_a_checkout_of_another_user(gate, base):
     gate.commit()
     git(gate.origin, "branch", "release")
     gate.commit(rate=70.0)
-    stranger = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
+    remote = gate.fake.write("gitconfig", f"[safe]\ndirectory = {gate.origin}/.git\n")
+    stranger = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_GLOBAL": str(remote)}
     assert (gate(base=base, env=stranger), gate.outputs["verdict"]) == (1, "slower")
 
 

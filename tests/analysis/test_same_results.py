@@ -43,7 +43,9 @@ def test_luck_and_too_few_losses_give_no_answer(base, new, answer):
 def check(values=(1.0, 2.0), rows=(2,), role="train", loss=1.0, **more):
     sketch = Sketch("float32 ()", list(rows), list(values), [1.0] * len(values))
     return Check(
-        losses=[[(1, loss)]], pipelines=[Pipeline(role=role, epochs=[[sketch]] * 2, **more)]
+        uses=[0],
+        losses=[[(1, loss)]],
+        pipelines=[Pipeline(role=role, epochs=[[sketch]] * 2, **more)],
     )
 
 
@@ -55,7 +57,7 @@ def check(values=(1.0, 2.0), rows=(2,), role="train", loss=1.0, **more):
         (check(frozen_caches=1), "same random batches"),
         (check(loss=1.01), "losses or metrics differ"),
         (replace(check(), losses=[[(2, 1.0)]]), "cannot be compared"),
-        (replace(check(), losses=[]), "another course"),
+        (replace(check(), losses=[]), "other training calls"),
     ],
 )
 def test_what_makes_a_check_run_differ(changed, said):

@@ -234,3 +234,32 @@ def test_projects_and_sizes_that_share_a_folder_keep_their_own_anchors(sim, repo
     assert found["anchor"] == theirs and len(list(Path("history").iterdir())) == 2
     later = repo.commit(0.01)
     assert track("--quick")["anchor"] == later and track()["anchor"] == repo.commits[0]
+
+
+@pytest.mark.extended
+def test_a_loss_in_an_amended_anchor_is_reported_once(repo, track):
+    track()
+    (repo.folder / "pace.py").write_text("0.02")
+    git(repo.folder, "commit", "--all", "--amend", "--message=Again")
+    found = track(code=1)["change"]
+    assert (found["commit"], found["since"]) == (None, repo.commits[0])
+    assert track()["change"] is None
+
+
+@pytest.mark.extended
+def test_an_edit_or_a_typing_error_is_no_failed_night(sim, repo, track):
+    track("--name=mine")
+    flags = "--history=history", "--name=mine"
+    sim("track", "bnech.py", *flags, code=2)
+    sim("track", "bench.py", *flags, "--set=batch_size=many", code=2)
+    (repo.folder / "bench.py").write_text("login('secret'")
+    sim("track", "bench.py", *flags, code=2)
+    assert len(records()) == 1
+
+
+@pytest.mark.extended
+def test_a_suspicion_that_the_budget_leaves_open_shows_in_the_report(sim, repo, track):
+    track()
+    repo.commit(0.02)
+    assert track("--budget=45", code=4)["ratio"] < 0.6
+    assert "1 inconclusive" in sim("report", "history").stdout

@@ -118,3 +118,8 @@ def test_a_damaged_record_is_left_out_or_still_gives_a_report(data):
         assert "track" in as_markdown(
             [], [], [], 0.05, curve.curves([*nights.records[:-1], record])
         )
+
+
+def test_other_code_on_a_machine_is_in_no_mean(make):
+    runs = [make(environment=each | {"code_digest": each["cpu"]}) for each in (FAST, SLOW)]
+    assert machine_ranking.rank(group(runs)).means == {}

@@ -62,7 +62,11 @@ def _between_known_changes(curve: Curve, commit: Commit, line: Collection[str]) 
         elif after.hash in line:
             before = record.base.number if record.is_loss and record.base else after.number - 1
             last = min(last, before)
-    return [p for p in curve.points if first <= p.commit.number <= last and p.commit.hash in line]
+    own = [p for p in curve.points if first <= p.commit.number <= last and p.commit.hash in line]
+    # A rebase may have taken the anchor off the branch. It is still what speed is lost from.
+    if not first and curve.anchor and curve.anchor.hash not in line:
+        return [*(p for p in curve.points if p.commit == curve.anchor), *own]
+    return own
 
 
 def _drop(points: Sequence[Point], cleared: dict[str, str], threshold: float) -> Suspicion | None:

@@ -39,6 +39,11 @@ class MachineRow:
     scaling: str
     cells: dict[str, Cell]
 
+    @property
+    def has_other_code(self) -> bool:
+        codes = (cell.result.environment.get("code_digest") for cell in self.cells.values())
+        return len(set(map(str, filter(None, codes)))) > 1
+
 
 @dataclass(frozen=True)
 class MachineRanking:
@@ -71,6 +76,7 @@ def rank(series: Sequence[Series]) -> MachineRanking | None:
         for alike in _alike(own, column)
     ]
     whole = [row for row in rows if sum(bool(c.speed) for c in row.cells.values()) == len(order)]
+    whole = [row for row in whole if not row.has_other_code]
     whole = [row for row in whole if not row.scaling] or whole
     speeds = {name: [s for row in whole if (s := row.cells[name].speed)] for name in order}
     hardware = {column[id(e)]: machines.hardware(e.newest) for e in known if e.newest.measured}

@@ -29,8 +29,7 @@ def describe(found: MachineRanking) -> Iterator[Block]:
     yield Text(f"A ratio is the speed relative to {first}, with its 95% interval between trials.")
     yield from (Fact(name, each) for name, each in found.hardware.items() if each not in name)
     for row in found.rows:
-        codes = (cell.result.environment.get("code_digest") for cell in row.cells.values())
-        if len(set(map(str, filter(None, codes)))) > 1:
+        if row.has_other_code:
             yield Fact("The machines ran different code", row.label, "doubt")
         for name in (name for name, cell in row.cells.items() if extras.was_busy(cell.result)):
             yield Fact(f"{name} was busy", row.label, "doubt")

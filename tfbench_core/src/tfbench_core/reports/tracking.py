@@ -55,12 +55,13 @@ def _sentences(loss: Loss) -> list[str]:
 
 def news(curve: Curve) -> str:
     """Return a key of `overview.TONES`."""
-    calls = curve.of_kind("measurement", "failure")
-    if calls and max(reversed(calls), key=lambda each: each.commit.number).kind == "failure":
+    calls = reversed(curve.of_kind("measurement", "failure", "unsettled"))
+    newest = max(calls, key=lambda each: each.commit.number, default=None)
+    if newest and newest.kind == "failure":
         return "failed"
     if any(curve.status(each) == "open" for each in curve.losses):
         return "slower"
-    return "ok"
+    return "inconclusive" if newest and newest.kind == "unsettled" else "ok"
 
 
 def title(curve: Curve) -> str:
@@ -76,6 +77,8 @@ def summary(curve: Curve) -> Iterator[Block]:
         yield Verdict(
             f"{count(len(losses), 'confirmed slowdown')} {verb} not been regained.", "bad"
         )
+    elif news(curve) == "inconclusive":
+        yield Verdict("It is not clear whether the newest commit has lost speed.", "doubt")
     else:
         yield Verdict("No confirmed slowdown is open.", "good")
     if curve.points:
@@ -111,7 +114,11 @@ def is_gap(record: Record, curve: Curve) -> bool:
 def events(curve: Curve) -> Iterator[Block]:
     """List what happened, newest first. Routine events make room for the losses."""
     losses = curve.losses[-_MOST_EVENTS:]
-    others = [each for each in curve.of_kind("failure", "anchor", "packages") if not each.is_loss]
+    others = [
+        each
+        for each in curve.of_kind("failure", "unsettled", "anchor", "packages")
+        if not each.is_loss
+    ]
     others = sorted([*others, *machine_changes(curve)], key=lambda each: each.time)
     shown = losses + others[max(0, len(others) + len(losses) - _MOST_EVENTS) :]
     shown.sort(key=lambda each: (each.commit.number, each.time), reverse=True)
@@ -133,6 +140,8 @@ def _event(record: Record, curve: Curve) -> Row:
         event = Text("slower" if status == "open" else f"slower, {status}", _TONES[status])
     elif record.kind == "failure":
         event = Text("not measured", "bad")
+    elif record.kind == "unsettled":
+        event = Text("not settled", "doubt")
     elif record.kind == "measurement":
         event, ratio = Text("other machine", "plain"), None
     else:
@@ -141,7 +150,7 @@ def _event(record: Record, curve: Curve) -> Row:
     what = {
         "packages": describe_changes(differences(record.old_packages, record.packages)),
         "measurement": record.machine,
-        "failure": " ".join(record.notes),
+        **dict.fromkeys(("failure", "unsettled"), " ".join(record.notes)),
     }.get(record.kind, commit.subject)
     if record.kind == "loss" and record.base and not record.culprit:
         what = f"the commits since {short(record.base.hash)}"

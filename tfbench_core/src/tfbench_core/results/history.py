@@ -18,7 +18,9 @@ from tfbench_core.results import store
 
 FORMAT = 1
 
-Kind = Literal["measurement", "failure", "cleared", "loss", "accepted", "anchor", "packages"]
+Kind = Literal[
+    "measurement", "failure", "cleared", "unsettled", "loss", "accepted", "anchor", "packages"
+]
 Packages = dict[str, str]
 _Positive = Annotated[float, msgspec.Meta(gt=1e-9, lt=1e9)]
 

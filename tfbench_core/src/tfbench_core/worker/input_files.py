@@ -172,7 +172,9 @@ class InputFiles:
         return [path for path in own if self._is_users(path) and os.path.isfile(path)]
 
     def _is_input(self, path: str) -> bool:
-        """A file that the run itself wrote is no input."""
+        """A file that the run itself wrote is no input, and nor is Keras's own configuration."""
+        if path.endswith("/.keras/keras.json"):
+            return False
         with suppress(OSError):
             return path not in self._written and os.stat(path).st_ctime < self._began
         return path not in self._written and path.startswith(self._here)

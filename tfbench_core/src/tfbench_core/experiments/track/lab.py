@@ -13,6 +13,7 @@ from statistics import fmean
 from tfbench_core.analysis import job_parts, machines, profile_changes, profiles
 from tfbench_core.analysis.statistics import Estimate
 from tfbench_core.analysis.verdicts import THRESHOLD, Method
+from tfbench_core.catalog.entries import Entry
 from tfbench_core.contract.errors import BenchmarkError, OutOfTime, UsageError
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.bisect import search
@@ -64,6 +65,7 @@ class Lab:
     def __init__(
         self,
         setup: Setup,
+        entry: Entry,
         budget: Budget,
         metric: str,
         method: Method | None,
@@ -75,7 +77,7 @@ class Lab:
         self._options = replace(
             options, output=options.output / "track", count_flops=None, resumable=False
         )
-        self._entry = setup.entry()
+        self._entry = entry
         self.plan = make_plan(setup.catalog, self._entry, self._options)
         if self.plan.place:
             raise UsageError("A cluster's hosts would not agree on the next pair. Use one host.")
@@ -176,11 +178,16 @@ class Lab:
             try:
                 yield stack.enter_context(closing(commits))
             except Unusable as error:
-                raise DoesNotRun(error.commit, for_sharing(error.args[0], "[...]")) from None
+                # A syntax error's later lines quote the source.
+                cause = for_sharing(error.args[0], "[...]").partition("\n")[0]
+                raise DoesNotRun(error.commit, cause) from None
 
     def blame(self, goods: Sequence[Commit], bad: Commit, loss: Ratio, metric: str) -> Blame:
         """Search from each of `goods` in turn. `loss` was measured from the last."""
-        if git.between(self._origin, goods[-1].hash, bad.hash) == [bad.hash]:
+        if not (path := git.line(self._origin, goods[-1].hash, bad.hash)):
+            note = "That is no ancestor of it, as after a rebase, so no commit can be named."
+            return Blame(goods[-1], bad, notes=[note])
+        if git.between(self._origin, path[0], bad.hash) == [bad.hash]:
             return self._explained(Blame(goods[-1], bad, bad, loss), metric)
         summary = "The budget ended before the search for the commit. Run `tfbench bisect`."
         for good in dict.fromkeys(goods):

@@ -19,7 +19,6 @@ from tfbench_core.experiments.track.tracker import Tracker
 from tfbench_core.results import redaction, store
 from tfbench_core.results.history import Record
 from tfbench_core.results.names import SERIES_ENDING
-from tfbench_core.results.quoting import for_sharing
 from tfbench_core.running.budget import Budget
 from tfbench_core.running.result_assembly import now
 from tfbench_core.settings.overrides import spelled_key
@@ -56,16 +55,16 @@ def track(
         kind="failure", series=title, metric=metric, time=now(), commit=commit, is_past=bool(at)
     )
     try:
-        lab = Lab(setup, Budget(budget), metric, method, old_python)
+        entry = setup.entry()
     except UsageError as error:
-        if not records:
+        if not (records and _is_the_commits_fault(setup.selector, origin, commit.hash)):
             raise
-        # The same command has worked before, so this commit has broken the benchmark.
         kept.require_writable()
-        save(replace(blank, notes=[for_sharing(error.args[0], "[...]")]))
+        save(replace(blank, notes=["Its benchmark file is missing, or cannot be read."]))
         return Tracking(
             id=title, commit=commit.hash, metric=metric, outcome="failed", notes=[str(error)]
         )
+    lab = Lab(setup, entry, Budget(budget), metric, method, old_python)
     kept.require_writable()
     setup.observer.planned(lab.plan)
     if not at and git.is_edited(origin):
@@ -74,6 +73,15 @@ def track(
         )
     blank = replace(blank, scaled=sorted(lab.plan.scaled))
     return Tracker(lab, blank, records, save, pairs=pairs, threshold=threshold).run(accept=accept)
+
+
+def _is_the_commits_fault(selector: str, origin: Path, commit: str) -> bool:
+    """The benchmark is read from the working tree, so an edit or a typing error may be to blame."""
+    if commit != git.commit(origin, "HEAD", "") or git.is_edited(origin):
+        return False
+    file = (table.split(selector) or (None,))[0]
+    logged = "--literal-pathspecs", "rev-list", "--max-count=1", commit, "--"
+    return bool(file and git.run(origin, *logged, str(file.resolve())))
 
 
 def _locate(selector: str) -> tuple[Path, str]:

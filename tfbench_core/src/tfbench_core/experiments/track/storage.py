@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -37,7 +38,10 @@ class Folder:
     def files(self, series: str | None) -> Iterator[tuple[str, bytes]]:
         for folder in [self._path / series] if series else self._all_series():
             for file in folder.glob("[!.]*.json"):
-                yield str(file), file.read_bytes()
+                content = b""  # which is reported as damaged
+                with suppress(OSError):
+                    content = file.read_bytes()
+                yield str(file), content
 
     def _all_series(self) -> Iterator[Path]:
         if self._path.name.endswith(SERIES_ENDING):
@@ -50,6 +54,8 @@ class Folder:
         write_atomically(self._path / name, content)
 
     def require_writable(self) -> None:
+        if ".git" in self._path.parts:
+            raise UsageError(f"--history {self._path} is git's own folder. Try git:speed.")
         try:
             self._path.mkdir(parents=True, exist_ok=True)
         except OSError as error:

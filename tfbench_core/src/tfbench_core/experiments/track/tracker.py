@@ -49,6 +49,7 @@ class Tracker:
     ) -> None:
         self._lab, self._blank, self._records, self._save = lab, blank, [*records], save
         self._pairs, self._threshold, self._commit = pairs, threshold, blank.commit
+        self._doubts: list[str] = []
         self._found = Tracking(id=blank.series, commit=blank.commit.hash, metric=blank.metric)
 
     def run(self, *, accept: bool = False) -> Tracking:
@@ -67,6 +68,8 @@ class Tracker:
             self._look_for_a_loss()
         if accept:
             self._accept()
+        if found.outcome == "inconclusive":
+            self._add("unsettled", notes=self._doubts)
         self._move_a_distant_anchor()
         own = (point for point in reversed(self._curve().points) if point.commit == self._commit)
         found.since_the_start = next((point.band[0] for point in own), None)
@@ -151,6 +154,7 @@ class Tracker:
 
     def _doubt(self, why: str) -> None:
         self._found.notes.append(why)
+        self._doubts.append(why)
         if not self._found.change:
             self._found.outcome = "inconclusive"
 
