@@ -1,6 +1,6 @@
 """How often `ab` tells whether a change alters the first losses: `same_results.py [--each N]`.
 
-The script sets no seed. A variable selects the change, and whether `fit` or its own loop trains.
+The script sets no seed. A variable selects the change, the model's width, and its loop.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 import tempfile
+from itertools import starmap
 from pathlib import Path
 
 from side_by_side import tfbench
@@ -16,7 +17,7 @@ SCRIPT = """\
 import os
 import keras, numpy as np, tensorflow as tf
 
-change, size, loop = os.environ["CHANGE"].split()
+change, size, loop, width = os.environ["CHANGE"].split()
 size = float(size)
 x = np.random.rand(4096, 32).astype("float32")
 y = x[:, :1] * 3 + 2
@@ -24,7 +25,7 @@ y *= np.sqrt(size) if change == "labels" else 1
 rows = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(4096)
 rows = rows.map(lambda a, b: (a * 2, b), tf.data.AUTOTUNE if change == "parallel" else None)
 rows = rows.batch(32).prefetch(2) if change == "prefetch" else rows.batch(32)
-model = keras.Sequential([keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
+model = keras.Sequential([keras.layers.Dense(int(width), "relu"), keras.layers.Dense(1)])
 mse = keras.losses.MeanSquaredError()
 loss = lambda a, b: mse(a, b) * (size if change == "loss" else 1)
 optimizer = keras.optimizers.SGD(0.001)
@@ -45,8 +46,11 @@ MOVING = [("loss", 1.01), ("loss", 0.99), ("labels", 1.01), ("labels", 0.99), ("
 HARMLESS = [(name, 1) for name in ("none", "xla", "parallel", "prefetch", "loss")]
 
 
-def says_same(change: str, size: float, loop: str) -> bool | None:
-    sides = [f"--a-env=CHANGE=none 1 {loop}", f"--b-env=CHANGE={change} {size} {loop}"]
+def says_same(change: str, size: float, loop: str, width: int) -> bool | None:
+    sides = [
+        f"--a-env=CHANGE=none 1 {loop} {width}",
+        f"--b-env=CHANGE={change} {size} {loop} {width}",
+    ]
     (row,) = tfbench("ab", "train.py", *sides, "--trials=2", "--set=seconds=0.2")
     print(f"{change} {size} under {loop}: {row['same_results']}", flush=True)
     return row["same_results"]
@@ -60,5 +64,6 @@ if __name__ == "__main__":
         os.chdir(project)
         Path("train.py").write_text(SCRIPT)
         for changes, right, target in ((MOVING, False, 19), (HARMLESS, True, 20)):
-            said = [says_same(*changes[n % 5], ("fit", "own")[n % 2]) for n in range(each)]
+            work = ((*changes[n // 2 % 5], ("fit", "own")[n % 2], 32 + n) for n in range(each))
+            said = list(starmap(says_same, work))
             print(f"{said.count(right)} of {each} are {right} (target {target} of 20)")

@@ -238,11 +238,12 @@ def test_projects_and_sizes_that_share_a_folder_keep_their_own_anchors(sim, repo
 
 @pytest.mark.extended
 def test_a_loss_in_an_amended_anchor_is_reported_once(repo, track):
+    anchor = repo.commit()
     track()
     (repo.folder / "pace.py").write_text("0.02")
     git(repo.folder, "commit", "--all", "--amend", "--message=Again")
     found = track(code=1)["change"]
-    assert (found["commit"], found["since"]) == (None, repo.commits[0])
+    assert (found["commit"], found["since"]) == (None, anchor)
     assert track()["change"] is None
 
 
