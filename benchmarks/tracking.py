@@ -21,8 +21,8 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 from verdicts import burner
 
 from nights import Nights
-from tfbench_core.experiments.track import storage
-from tfbench_core.experiments.track.tracker import Tracker
+from tfbench_core.experiments.track import storage, tracker
+from tfbench_core.experiments.track.night import Night
 
 NIGHTS, BEGINS = 100, 40
 BENCH = """\
@@ -122,7 +122,7 @@ def long_history() -> None:
             name, content = record.file()
             kept.add(f"train.track/{name}", content)
 
-        Tracker(nights, replace(records[0], commit=measured[-1].commit), records, save).run()
+        tracker.run(Night(nights, replace(records[0], commit=measured[-1].commit), records, save))
         own = time.perf_counter() - began
         report = seconds(TFBENCH, "report", where, "--output=report.html")
         print(f"{where}: track's own work {own:.1f} s, the report {report:.1f} s (target 5 each)")

@@ -1,4 +1,4 @@
-"""Nights of `track` on a simulated machine, with the real Tracker and no process or repository."""
+"""Nights of `track` on a simulated machine, with the real tracker and no process or repository."""
 
 import math
 import random
@@ -6,8 +6,9 @@ from dataclasses import replace
 from datetime import date, timedelta
 
 from tfbench_core.experiments.bisect.journal import Pair
+from tfbench_core.experiments.track import tracker
 from tfbench_core.experiments.track.lab import Blame, DoesNotRun
-from tfbench_core.experiments.track.tracker import Tracker
+from tfbench_core.experiments.track.night import Night
 from tfbench_core.results.history import Commit, Record
 from tfbench_core.running.budget import Budget
 
@@ -41,7 +42,7 @@ class Nights:
             commit=commit(night),
         )
         blank = replace(blank, scaled=[], is_past=True)
-        return Tracker(self, blank, self.records, self.records.append).run()
+        return tracker.run(Night(self, blank, self.records, self.records.append))
 
     def pairs(self, base, new, on_packages=None):
         for each in {base.number - 1, new.number - 1} & self.broken:

@@ -27,7 +27,7 @@ from tfbench_core.experiments.ab import run as comparing
 from tfbench_core.experiments.bisect import search as bisecting
 from tfbench_core.experiments.setup import Setup, opened
 from tfbench_core.experiments.track import run as tracking
-from tfbench_core.experiments.track.tracker import PAIRS
+from tfbench_core.experiments.track.night import PAIRS
 from tfbench_core.experiments.tune import run as tuning
 from tfbench_core.planning.options import DEFAULT_OUTPUT, RunOptions, interpreter, way_to_isolate
 from tfbench_core.planning.plan import make_plan

@@ -22,6 +22,7 @@ MOST_PAIRS = 96
 _RECENT_WINDOWS, _EARLIER_WINDOWS = (1, 2, 3, 6, 12), (1, 2, 4, 8, 16)
 _ERRORS_TO_SUSPECT, _ERRORS_FOR_THE_BEST_LEVEL = 2.0, 3.0
 _SUSPICIOUS_SHARE = 0.75  # of the threshold
+_ALWAYS_SUSPECT = 0.1  # However noisy the night, so large a drop is looked into.
 _STRICTNESS = 0.02  # of the usual error rate
 _CLEAR_STEP = 4.0  # standard errors of one measurement
 
@@ -100,7 +101,7 @@ def _drop(points: Sequence[Point], cleared: dict[str, str], threshold: float) ->
     fresh = len(points) - max(end, *settled, 0)
     for count in (each for each in _RECENT_WINDOWS if each <= fresh):
         mean, variance = window(len(points), count)
-        noise = _ERRORS_TO_SUSPECT * math.sqrt(variance + best_variance)
+        noise = min(_ERRORS_TO_SUSPECT * math.sqrt(variance + best_variance), _ALWAYS_SUSPECT)
         if best - mean > max(noise, -_SUSPICIOUS_SHARE * math.log(1 - threshold)):
             start = end - 1 - size // 2
             after, step = largest_step([p.level.value for p in points[start:]])

@@ -17,8 +17,8 @@ from tfbench_core.cli.options import (
     selector_argument,
 )
 from tfbench_core.experiments.setup import Setup
+from tfbench_core.experiments.track.night import PAIRS
 from tfbench_core.experiments.track.run import BUDGET, track
-from tfbench_core.experiments.track.tracker import PAIRS
 from tfbench_core.planning.options import interpreter
 
 

@@ -1,4 +1,4 @@
-"""`track`: find the commit and its series, and hand them to a Tracker."""
+"""`track`: find the commit and its series, and hand them to the tracker."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from tfbench_core.catalog.sources import table
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.experiments.revisions import git
 from tfbench_core.experiments.setup import Setup
-from tfbench_core.experiments.track import storage
+from tfbench_core.experiments.track import storage, tracker
 from tfbench_core.experiments.track.lab import Lab, describe
-from tfbench_core.experiments.track.tracker import Tracker
+from tfbench_core.experiments.track.night import Night
 from tfbench_core.results import redaction, store
 from tfbench_core.results.history import Record
 from tfbench_core.results.names import SERIES_ENDING
@@ -72,7 +72,8 @@ def track(
             "Your uncommitted changes are in no commit, so they are not measured."
         )
     blank = replace(blank, scaled=sorted(lab.plan.scaled))
-    return Tracker(lab, blank, records, save, pairs=pairs, threshold=threshold).run(accept=accept)
+    night = Night(lab, blank, records, save, pairs=pairs, threshold=threshold)
+    return tracker.run(night, accept=accept)
 
 
 def _is_the_commits_fault(selector: str, origin: Path, commit: str) -> bool:
