@@ -173,7 +173,7 @@ class Lab:
                 method=self._method,
                 length=self._length,
                 budget=self.budget,
-                first_side={"python": old.python, "env": old.env} if old else {},
+                first_side={"python": old.python, "env": old.env, "fork": False} if old else {},
             )
             try:
                 yield stack.enter_context(closing(commits))

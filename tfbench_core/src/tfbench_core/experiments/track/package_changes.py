@@ -45,11 +45,13 @@ def link(night: Night, base: Commit) -> bool:
         night.found.notes.append(note)
         return False
     ratio, is_loss = at_a_look(*values(pairs)), verdict(pairs) == "confirmed"
+    said = f"The packages changed ({changes}): {change(ratio.ratio)}."
+    if not is_loss and ratio.ratio < 1 - night.threshold:  # With no record, it is measured again.
+        night.doubt(f"{said} That is not confirmed, so the next call tries again. Raise --budget.")
+        return False
     record = night.add("packages", base=base, old_packages=old, ratio=ratio, is_loss=is_loss)
     if is_loss:
         night.report(record)
     else:
-        night.found.notes.append(f"The packages changed ({changes}): {change(ratio.ratio)}.")
-        if ratio.ratio < 1 - night.threshold:
-            night.doubt("The budget ended before that was confirmed. Try `tfbench ab`.")
+        night.found.notes.append(said)
     return True
