@@ -44,6 +44,12 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
+def python_of(version):
+    return shutil.which(f"python{version}") or pytest.skip(
+        f"There is no python{version} on the path."
+    )
+
+
 def lent_environment(venv):
     """Lend the large dependencies, but not the editable installs of tfbench itself."""
     call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=venv.parent)
@@ -96,12 +102,15 @@ def test_an_install_works_outside_the_checkout(tmp_path, clone, way):
     check_the_main_job(python.with_name("tfbench"), tmp_path)
 
 
+@pytest.mark.parametrize("version", ["3.11", *FRAMEWORKS])
 @pytest.mark.parametrize("way", ["uv tool", "pipx"])
-def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(tmp_path, clone, way):
+def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(
+    tmp_path, clone, way, version
+):
     places = {name: str(tmp_path / "bin") for name in ("UV_TOOL_BIN_DIR", "PIPX_BIN_DIR")}
     places |= {name: str(tmp_path / name) for name in ("UV_TOOL_DIR", "PIPX_HOME", "PIPX_MAN_DIR")}
     installer = [UV, "tool"] if way == "uv tool" else [UV, "tool", "run", "pipx"]
-    call(*installer, "install", f"--python={sys.executable}", clone, cwd=tmp_path, **places)
+    call(*installer, "install", f"--python={python_of(version)}", clone, cwd=tmp_path, **places)
     tfbench = tmp_path / "bin" / "tfbench"
     said = call(tfbench, "run", "micro:keras_model_sequential_fit", cwd=tmp_path, code=3)
     assert "Install the build of TensorFlow" in said and "--python" in said
@@ -110,10 +119,8 @@ def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(tmp_path
 
 @pytest.mark.parametrize(("version", "framework"), list(FRAMEWORKS.items()))
 def test_an_install_leaves_the_framework_as_it_was(tmp_path, clone, version, framework):
-    if not (found := shutil.which(f"python{version}")):
-        pytest.skip(f"There is no python{version} on the path.")
     python = tmp_path / "venv" / "bin" / "python"
-    call(UV, "venv", "--seed", f"--python={found}", "venv", cwd=tmp_path)
+    call(UV, "venv", "--seed", f"--python={python_of(version)}", "venv", cwd=tmp_path)
     call(UV, "pip", "install", f"--python={python}", *framework, cwd=tmp_path)
     before = set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
     call(python, "-m", "pip", "install", clone, cwd=tmp_path)

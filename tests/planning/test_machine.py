@@ -62,7 +62,7 @@ def test_gpus_that_tensorflow_cannot_use_get_a_warning(tfbench, nvml):
 def test_a_failing_driver_and_an_old_tensorflow_are_named(tfbench, nvml):
     nvml(error="Driver/library version mismatch")
     tensorflow_with(tfbench, 0, "2.17.1")
-    driver, version = tfbench.json("doctor")["problems"]
+    version, driver = tfbench.json("doctor")["problems"]
     assert "version mismatch" in driver and "2.17.1 is outside" in version
 
 
