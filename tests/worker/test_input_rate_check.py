@@ -108,6 +108,11 @@ def test_a_run_that_is_too_short_warns_about_the_shuffle_buffer(run, length):
     assert doubt(ran) in ran.warnings
 
 
+def test_a_few_steps_that_meet_a_refill_are_in_doubt_too(run):
+    data = SHUFFLED + ".apply(tf.data.experimental.assert_cardinality(250))"
+    assert "too low" in doubt(run(data, steps=260, warmup_steps=240))
+
+
 @pytest.mark.slow
 def test_a_deep_prefetch_that_filled_during_tracing_is_named_or_emptied(run):
     dataset = "batches(999, 0.02).prefetch(64)"

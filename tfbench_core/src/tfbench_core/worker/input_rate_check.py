@@ -27,6 +27,7 @@ FIRST_EPOCH = (
 
 _SECONDS_PER_PULL = 0.001  # A draw from Python may cost this much more than one in a step.
 _LONG_SLEEP = 2.0
+_OVERSTATED_SHARE = 0.25
 _UNSEEN_BUFFER = "what the input reads in bulk, or ahead"
 
 
@@ -100,7 +101,10 @@ class InputRateCheck:
         met_a_refill = found.refill and max(self._stalls(timed)) > found.refill.seconds / 3
         if self._whole_periods and met_a_refill:
             return
-        if self._sustained(found, timed) <= TOLERANCE * seconds:
+        # A refill that falls into a few steps counts for far more than its share.
+        share = min(1.0, steps / found.refill.period) if found.refill and met_a_refill else 1.0
+        is_too_low = (1 - share) * max(self._stalls(timed)) > _OVERSTATED_SHARE * seconds
+        if self._sustained(found, timed) <= TOLERANCE * seconds and not is_too_low:
             return
         fix = "Time more steps."
         # Parallel workers hand their batches over in bursts, which are no refills of the buffer.
@@ -109,10 +113,11 @@ class InputRateCheck:
         if self._reached_limit:
             fix = f"A refill takes over the limit of {MOST_TIMED_SECONDS:g} s. {fix}"
         buffers = " or ".join(self.source.buffers) or _UNSEEN_BUFFER
+        way, cause = "high", f"drew on a buffer ({buffers}) that filled before the timed steps"
+        if is_too_low:
+            way, cause = "low", f"its few steps had to wait while a buffer ({buffers}) refilled"
         self._recorder.doubt(
-            RATES,
-            f"The rate is too high: the run was too short, and drew on a buffer ({buffers}) that "
-            f"filled before the timed steps. {fix}",
+            RATES, f"The rate is too {way}: the run was too short, and {cause}. {fix}"
         )
 
     def _judge_first_wait(self, timed: Sequence[Span]) -> None:
