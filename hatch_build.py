@@ -6,8 +6,10 @@ that it is installed, as when pip has cached it from a temporary clone.
 
 from __future__ import annotations
 
+import subprocess
 import tempfile
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -17,11 +19,17 @@ from hatchling.builders.wheel import WheelBuilder
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
-class CoreRequirements(MetadataHookInterface):
+class FromTheCore(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         with Path(self.root, "tfbench_core", "pyproject.toml").open("rb") as file:
             core = tomllib.load(file)["project"]
         metadata |= {key: core[key] for key in ("dependencies", "optional-dependencies")}
+        metadata["version"] = core["version"]
+        # pip would take another commit with the same version for one that is installed already.
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "-C", self.root, "rev-parse", "--short=12", "HEAD"]
+            commit = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+            metadata["version"] += f".g{commit.stdout.strip()}"
 
 
 class AllDistributions(BuildHookInterface[Any]):

@@ -12,6 +12,7 @@ from zipfile import ZipFile
 import pytest
 
 from harness import ROOT
+from repositories import git
 
 pytestmark = pytest.mark.slow
 
@@ -127,3 +128,15 @@ def test_an_install_leaves_the_framework_as_it_was(tmp_path, clone, version, fra
     assert before <= set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
     call(python, "-m", "pip", "check", cwd=tmp_path)
     check_the_main_job(python.with_name("tfbench"), tmp_path)
+
+
+def test_pip_installs_a_newer_commit_over_an_older_one(tmp_path, clone):
+    python = lent_environment(tmp_path / "venv")
+    for mark in "12":
+        (clone / "tfbench_core" / "src" / "tfbench_core" / "mark.py").write_text(f"print({mark})")
+        git(clone, "add", ".")
+        git(clone, "commit", "--message=Mark it")
+        commit = git(clone, "rev-parse", "HEAD").decode().strip()
+        wanted = f"tfbench-suite @ git+file://{clone}@{commit}"
+        call(python, "-m", "pip", "install", wanted, cwd=tmp_path)
+        assert call(python, "-m", "tfbench_core.mark", cwd=tmp_path).strip() == mark

@@ -60,6 +60,10 @@ def command(
     except BenchmarkError as error:
         problems.append(str(error))
     others = _other_backends(options.python)
+    if other := next(filter(others.get, others), None):
+        tensorflow["keras"] = (
+            tensorflow["keras"] or machine.probe(options.python, (), other)["keras"]
+        )
     counts, missing = _survey(catalog, options, host)
     found = {
         "tfbench": version("tfbench-core"),

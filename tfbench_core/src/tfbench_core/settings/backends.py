@@ -39,7 +39,8 @@ class BackendSupport:
 INSTALL = (
     "Install the build of TensorFlow that you use, or the usual one with `pip install "
     "'.[tensorflow]'` in tfbench's checkout. If tfbench has an environment of its own, as under "
-    "pipx or uv tool, give the one that you train in with --python."
+    "pipx or uv tool, give the one that you train in with --python. For JAX or PyTorch, add "
+    "--set backend=jax or torch."
 )
 _PORTABLE = BackendSupport(
     "",
