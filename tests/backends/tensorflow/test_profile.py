@@ -236,3 +236,22 @@ def test_packing_windows_counts_for_flat_map_and_not_for_the_last_batch(trial, t
     ran = trial(build_model_small, make_dataset, options=PROFILED, batch_size=8)
     shares = {stage.kind: stage.share for stage in profiles.of(stored(ran)).stages}
     assert shares["batch"] < shares["flat_map"]
+    assert shares["flat_map"] > shares.get("other", 0)
+
+
+def test_each_flat_map_gets_the_work_of_the_datasets_that_it_makes(trial, tf):
+    def packed(rows):
+        return tf.data.Dataset.from_tensor_slices(rows).batch(4000)
+
+    def unchanged(row):
+        return tf.data.Dataset.from_tensors(row)
+
+    def make_dataset():
+        rows = tf.data.Dataset.from_tensors(np.ones(4000, "float32")).repeat()
+        rows = rows.flat_map(packed).flat_map(unchanged)
+        return rows.map(lambda row: (row[:4], row[-1:])).batch(1)
+
+    ran = trial(build_model_small, make_dataset, options=PROFILED, batch_size=1)
+    stages = profiles.of(stored(ran)).stages
+    slowest = profiles.largest_first(stages)[0]
+    assert slowest.kind == "flat_map" and slowest.function.endswith("packed")

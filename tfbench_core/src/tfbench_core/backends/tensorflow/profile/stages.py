@@ -25,6 +25,7 @@ _WAITING_ITERATORS = re.compile(
 _INTERNAL_STAGES = ("Options", "Variant", "V1Adapter", "Name", "NormalizeStructure", "Restructured")
 _API_NAMES = {"TensorSlice": "from_tensor_slices", "Tensor": "from_tensors", "TFRecord": "TFRecord"}
 _INNER_ITERATOR, _INNER = re.compile(r"(FlatMap|Interleave\w*)\[\d+\](?=::)"), "Inner"
+_OWNERS = re.compile("FlatMap|Interleave")
 _READERS = "TFRecord", "TextLine", "FixedLengthRecord", "Csv"
 _WORTH_A_ROW = 0.01
 
@@ -35,8 +36,8 @@ class _Stage:
     kind: str
     """TensorFlow's name for the kind of stage."""
     functions: list[int]
-    owner: _Stage | None = None
-    """The flat_map or interleave whose function makes this stage."""
+    is_inner: bool = False
+    """Whether the function of a flat_map or an interleave makes this stage."""
 
 
 def listed(source: Any) -> list[StageTime]:
@@ -100,20 +101,28 @@ def _by_stage(pipeline: list[_Stage], times: Counter[int | str]) -> Counter[int]
     Within a flat_map or an interleave, only a stage that reads files keeps its own time.
     """
     kinds = sorted({stage.kind for stage in pipeline if not stage.functions}, key=len, reverse=True)
-    owners = [i for i, stage in enumerate(pipeline) if any(s.owner is stage for s in pipeline)]
     paths = defaultdict(list)
+    found = Counter[int]()
     for path in sorted((p for p in times if isinstance(p, str)), key=lambda p: p.count("::")):
         own = path.rpartition("::")[2].replace("AndRepeat", "")
-        paths[next((kind for kind in kinds if kind in own), None), _INNER in path].append(path)
-    found = Counter[int]()
+        kind = next((kind for kind in kinds if kind in own), None)
+        if _INNER not in path or kind in _READERS:
+            paths[kind, _INNER in path].append(path)
+        elif (owner := _owner(pipeline, path)) is not None:
+            found[owner] += times.pop(path)
     for (kind, is_inner), own_paths in paths.items():
         stages = enumerate(pipeline)
-        places = [i for i, stage in stages if stage.kind == kind and bool(stage.owner) == is_inner]
-        if is_inner and kind not in _READERS:
-            places = [pipeline.index(pipeline[i].owner or pipeline[i]) for i in places] or owners
+        places = [i for i, stage in stages if stage.kind == kind and stage.is_inner == is_inner]
         for rank, path in enumerate(own_paths if places else ()):
             found[places[max(0, len(places) - 1 - rank)]] += times.pop(path)
     return found
+
+
+def _owner(pipeline: list[_Stage], path: str) -> int | None:
+    """Return the index of the flat_map or interleave whose function made the iterator at `path`."""
+    owners = [i for i, s in enumerate(pipeline) if _OWNERS.search(s.kind) and not s.is_inner]
+    later = len(_OWNERS.findall(path.partition(_INNER)[0]))
+    return owners[max(0, len(owners) - 1 - later)] if owners else None
 
 
 def _pipeline(source: Any) -> list[_Stage]:
@@ -142,9 +151,9 @@ def _walk(dataset: Any, *, parallel: bool, seen: set[Any], auto: bool = False) -
         kind = _API_NAMES.get(stage.kind, words.lower())
         row = _row(kind, stage, own, wide, python=any("PyFunc" in op for op in stage.ops))
         row = replace(row, python=False) if inner else row
-        yield (owner := _Stage(row, stage.kind, [f.number for f in own]))
-        # Packing a window into a tensor is the owner's work, and gets no row of its own.
-        yield from (replace(s, owner=owner) for s in within if s.kind not in ("Batch", "Zip"))
+        yield _Stage(row, stage.kind, [f.number for f in own])
+        # Packing a window into a tensor is the outer stage's work, and gets no row of its own.
+        yield from (replace(s, is_inner=True) for s in within if s.kind not in ("Batch", "Zip"))
 
 
 def _auto_parallel(dataset: Any) -> bool:
