@@ -14,9 +14,10 @@ from tfbench_core.backends.keras import switches
 from tfbench_core.backends.keras.protocols import KerasBackend
 from tfbench_core.scripts.job import loops, validation
 from tfbench_core.scripts.job.sampler import Sampler
-from tfbench_core.scripts.keras_call import small_calls
+from tfbench_core.scripts.keras_call import call_arguments, small_calls
 from tfbench_core.scripts.keras_call.small_calls import SmallCalls
-from tfbench_core.scripts.keras_call.timed_call import TimedCall, pad_history
+from tfbench_core.scripts.keras_call.timed_call import TimedCall
+from tfbench_core.scripts.keras_call.timed_epochs import pad_history
 from tfbench_core.settings.workloads import WORKLOADS
 from tfbench_core.worker import failures, patching
 
@@ -154,7 +155,7 @@ def fit_briefly(fit: Any, call: BoundArguments, stopper: Any) -> Any:
     The history is as long as the script expects.
     """
     given = call.arguments
-    epochs = range(given["initial_epoch"], given["epochs"])
+    epochs = call_arguments.epochs(given)
     given["callbacks"] = [*keras.tree.flatten(given["callbacks"] or []), stopper]
     given |= {"epochs": min(given["epochs"], given["initial_epoch"] + 1), "validation_freq": 1}
     return pad_history(fit(*call.args, **call.kwargs), epochs)

@@ -12,6 +12,7 @@ from tfbench_core.scripts import script_run
 from tfbench_core.scripts.job import loops
 from tfbench_core.scripts.job.sampler import Sampler
 from tfbench_core.scripts.job.timer import StepTimer
+from tfbench_core.scripts.keras_call import call_arguments
 from tfbench_core.worker import finite
 
 _MOST_STEPS = 8
@@ -23,11 +24,7 @@ def is_small(call: BoundArguments) -> bool:
     data = FitArguments(x=given["x"], batch_size=given["batch_size"])
     if data.is_batched or given["x"] is None:
         return False
-    return (data.batches or 0) * _epochs(call) <= _MOST_STEPS
-
-
-def _epochs(call: BoundArguments) -> int:
-    return int(call.arguments.get("epochs", 1) - call.arguments.get("initial_epoch", 0))
+    return (data.batches or 0) * len(call_arguments.epochs(given)) <= _MOST_STEPS
 
 
 class SmallCalls:
@@ -57,7 +54,8 @@ class SmallCalls:
             raise self._context.recorder.diverged(f"The loss is not finite at step {step}.")
         data = FitArguments(x=given["x"])
         rows = 0 if data.is_batched else int(data.rows * (1 - given.get("validation_split", 0)))
-        examples = self._context.scenario.examples_per_batch or rows * _epochs(call)
+        epochs = len(call_arguments.epochs(given))
+        examples = self._context.scenario.examples_per_batch or rows * epochs
         self._examples, self._largest = self._examples + examples, max(self._largest, examples)
         self._sampler.step(1)
         return answer

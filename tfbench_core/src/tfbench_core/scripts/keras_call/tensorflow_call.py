@@ -57,14 +57,12 @@ class TensorFlowCall(TimedCall[TensorFlow]):
         return TensorFlowLoop(self.context, self._name)
 
     def _steps_in_last_call(self) -> int:
-        steps, per_epoch = self._loop.per_call, self._callback_list.params.get("steps")
+        steps, per_epoch = self._loop.per_call, self._epochs.callback_list.params.get("steps")
         if steps > 1 and not per_epoch:  # Any call may be the short last one of its epoch.
-            return self._loop.counter.steps_run() - self._timer.done
+            return self._loop.counter.steps_run() - self._epochs.timer.done
         # Keras 3 runs a whole call even past steps_per_epoch, as long as there is data.
-        if per_epoch and (
-            models.is_legacy(self._model) or not self._arguments[self._steps_argument]
-        ):
-            steps = max(1, min(steps, per_epoch - self._call_began_at))
+        if per_epoch and (models.is_legacy(self._model) or not self._stated_steps):
+            steps = max(1, min(steps, per_epoch - self._epochs.call_began_at))
         return steps
 
     def _time_input_alone(self) -> None:
@@ -77,7 +75,7 @@ class TensorFlowCall(TimedCall[TensorFlow]):
         def call_again() -> None:
             function = getattr(self._model, self._loop.function_name)
             try:
-                function(self._live_iterator)
+                function(self._epochs.live_iterator)
             except self._loop.RAN_OUT:
                 with suppress(*self._loop.RAN_OUT):  # A generator can be read only once.
                     function(iter(self.context.backend.feeds.endless()))
