@@ -147,3 +147,10 @@ def test_only_an_earlier_patch_is_replaced(tmp_path):
         with pytest.raises(UsageError, match="--patch"):
             patch_file.write(other, patch)
     assert script.read_text() == "x = 1\n"
+
+
+def test_a_script_can_be_edited_where_git_is_not_installed(tmp_path, monkeypatch):
+    (script := tmp_path / "train.py").write_text("x = 1\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    sources = Sources(script)
+    assert (sources.name(str(script)), sources.text(str(script))) == ("train.py", b"x = 1\n")

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tfbench_core.contract.check import Site
+from tfbench_core.contract.errors import UsageError
 from tfbench_core.contract.training_calls import FUNCTIONS, name_of
 from tfbench_core.experiments.revisions import git
 from tfbench_core.experiments.tune import edits
@@ -27,7 +28,7 @@ class Sources:
         outside_git = here if script.is_relative_to(here) else script.parent
         try:
             self.root = git.repository(script.parent) or outside_git
-        except git.GitError:  # Tuning needs no git.
+        except UsageError:  # Tuning needs no git.
             self.root = outside_git
         self._texts: dict[str, bytes | None] = {}
         self._trees: dict[str, ast.Module] = {}
