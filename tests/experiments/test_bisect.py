@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy
 import pytest
 
 import tfbench_core
@@ -177,3 +178,15 @@ def make():
     tfbench.write("bench.py", "import net\n\ndef build_model():\n    return net.make()\n")
     found = tfbench.json("bisect", "bench.py", "--good", commits[0], code=1, timeout=800)
     assert found["commit"] == commits[2]
+
+
+def test_pairs_that_were_timed_on_other_requests_are_not_resumed(sim, repo):
+    repo.line(0.01, 0.02, bench=PACED_BENCH)
+    request = repo.folder / "request.npz"
+
+    def resumes_with_no_pairs(rows):
+        numpy.savez(request, x=numpy.zeros((rows, 4)))
+        flags = "--good=HEAD~", "--resume", "--set=workload=latency", f"--inputs={request}"
+        return "Resuming with 0 pairs" in sim("bisect", "bench.py", *flags, code=1).stderr
+
+    assert [resumes_with_no_pairs(rows) for rows in (1, 1, 8)] == [True, False, True]

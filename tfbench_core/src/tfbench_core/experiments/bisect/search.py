@@ -126,9 +126,9 @@ def _key(catalog: Catalog, plan: Plan, code: OldCode, borrow: Borrow, search: ob
     flags = options.script, options.quick, options.exact, options.python, options.data_dir
     copied = code.file.read_bytes() if code.file and borrow == "always" else None
     machine = [found.get(key) for key in ("cpu", "cpu_threads", "variables")]
-    return hashlib.sha256(
-        ascii((plan.id, search, given, flags, copied, machine)).encode()
-    ).hexdigest()[:8]
+    requests = [found["data_digest"]] if plan.inputs else []
+    facts = plan.id, search, given, flags, copied, machine, *requests
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:8]
 
 
 class _CommitSearch:
