@@ -80,7 +80,7 @@ class Search:
         def judge(found: Estimate) -> bool | None:
             if end == self._last:
                 self.ends = found
-            verdict = statistics.verdict(found.ratio, found.low, found.high, self._threshold)
+            verdict = found.verdict(self._threshold)
             return None if verdict == "inconclusive" else verdict == "slower"
 
         return self._decide(0, end, judge)[0]

@@ -256,7 +256,7 @@ def _sample(
     elif (least := min(*old, *now)) <= 0:
         return unjudged("refused", f"A trial has {metric}={least:g}; a ratio needs values above 0.")
     else:
-        row = replace(row, base=statistics.ratio_of([1], old), new=statistics.ratio_of([1], now))
+        row = replace(row, base=statistics.geometric_mean(old), new=statistics.geometric_mean(now))
     return _Samples(row, (old, now) if better == "higher" else (now, old), missed, (base, new))
 
 
@@ -275,7 +275,7 @@ def _judge(
         )
     else:
         ratio, low, high = estimate.ratio, estimate.low, estimate.high
-        verdict = statistics.verdict(ratio, low, high, threshold)
+        verdict = estimate.verdict(threshold)
         row = replace(samples.row, ratio=ratio, low=low, high=high, verdict=verdict)
         if estimate.p_value < alpha and low <= 1 <= high:
             row = row.noting(f"Among {scenarios} scenarios, this difference may be chance.")
@@ -299,11 +299,9 @@ def _pairs_needed(samples: _Samples, ratio: float, threshold: float) -> int | No
         return None
     noise, done = scatter.noise(*samples.results, samples.row.metric), samples.row.new_trials
     if done == 1:
-        return (
-            None
-            if noise is None
-            else sequential.pairs_needed(1, ratio, noise, threshold, samples.expected)
-        )
+        if noise is None:
+            return None
+        return sequential.pairs_needed(1, ratio, noise, threshold, samples.expected)
     seen = statistics.spread(*samples.oriented, in_pairs=True) ** 2
     variance = seen if noise is None else (seen * (done - 1) + noise) / done
     return sequential.pairs_needed(done, ratio, variance, threshold, samples.expected)

@@ -92,13 +92,9 @@ class Curve:
         return median(each.shown for each in recent) > max(before + size / 2, self.points[at].shown)
 
     def status(self, loss: Record) -> str:
-        return (
-            "accepted"
-            if self.is_accepted(loss)
-            else "regained"
-            if self.is_regained(loss)
-            else "open"
-        )
+        if self.is_accepted(loss):
+            return "accepted"
+        return "regained" if self.is_regained(loss) else "open"
 
 
 def is_after(point: Point, event: Record) -> bool:

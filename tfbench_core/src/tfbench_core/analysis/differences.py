@@ -66,7 +66,7 @@ def unasked(base: Result, new: Result, *, side_by_side: bool) -> str | None:
     """
     if not (base.measured and new.measured):
         return None
-    found = differences(*(_conditions(each, other) for each, other in ((base, new), (new, base))))
+    found = differences(_conditions(base, new), _conditions(new, base))
     found = {key: pair for key, pair in found.items() if None not in pair}
     if "device" in found:
         found = {"device": found["device"]}
@@ -79,12 +79,12 @@ def unasked(base: Result, new: Result, *, side_by_side: bool) -> str | None:
     is_other_code = len(code) > 1 and on_one_machine and not asked & {"backend", "runtime"}
     if asked - SETTINGS.keys() or is_other_code:
         return None
-    for key in (key for key in found if key not in asked):
-        return (
-            f"The sides differ in {describe_changes({key: found[key]})}, which was not asked for. "
-            f"{_FIXES[key]}"
-        )
-    return None
+    if (key := next((key for key in found if key not in asked), None)) is None:
+        return None
+    return (
+        f"The sides differ in {describe_changes({key: found[key]})}, which was not asked for. "
+        f"{_FIXES[key]}"
+    )
 
 
 def _conditions(result: Result, other: Result) -> dict[str, Any]:

@@ -88,18 +88,18 @@ def with_parts(row: Comparison, base: Result, new: Result) -> Comparison:
     if not (old and now) or old[0].has_an_end != now[0].has_an_end:
         return row
     before, after = mean_parts(old), mean_parts(now)
-    row = replace(row, parts=[Part(name, before[name], after[name]) for name in PARTS])
+    parts = [Part(name, before[name], after[name]) for name in PARTS]
+    row = replace(row, parts=parts)
     work = fmean(job.examples for job in now) / (fmean(job.examples for job in old) or 1) or 1
     if old[0].has_an_end and abs(work - 1) > _SAME_LENGTH:
         row = row.noting(f"The new job trains on {work:.2f} times as many examples.")
     if row.metric not in (*_OF_THE_WHOLE_JOB, JOB_TIME):
         return row
-    if row.verdict == "no_slower":
-        return row.noting(_coverage(now))
-    if row.verdict not in ("slower", "faster"):
-        return row
-    row = row.noting(largest_changes(row.parts or [], row.metric, row.verdict, work))
-    return row.noting(_coverage(now) if row.verdict == "faster" else None)
+    if row.verdict in ("slower", "faster"):
+        row = row.noting(largest_changes(parts, row.metric, row.verdict, work))
+    if row.verdict in ("no_slower", "faster"):
+        row = row.noting(_coverage(now))
+    return row
 
 
 def mean_of_pairs(pairs: Sequence[Sequence[Part]]) -> list[Part]:

@@ -150,7 +150,7 @@ def _estimate(base: Cell, new: Cell, in_turns: bool) -> statistics.Estimate | No
 def _beats(one: Cell, other: Cell, in_turns: bool) -> bool | None:
     if (estimate := _estimate(other, one, in_turns)) is None:
         return None
-    return statistics.verdict(estimate.ratio, estimate.low, estimate.high, THRESHOLD) == "faster"
+    return estimate.verdict(THRESHOLD) == "faster"
 
 
 def _scaling(cell: Cell, cells: Sequence[Cell]) -> None:

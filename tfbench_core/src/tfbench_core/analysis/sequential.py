@@ -66,7 +66,6 @@ def pairs_needed(
         if pairs > done:
             mean = truth + (so_far - truth) * done / pairs
             found = statistics.of_pairs(mean, variance, pairs, 1 - alpha, expected)
-            verdict = statistics.verdict(found.ratio, found.low, found.high, threshold)
-            if settles(pairs, verdict, found.ratio, threshold, early):
+            if settles(pairs, found.verdict(threshold), found.ratio, threshold, early):
                 return pairs
     return None

@@ -31,13 +31,14 @@ def watched(
     times = job_parts.times_at_equal_work(base, new)
     if times and row.verdict in ("no_slower", "faster", "inconclusive"):
         whole = estimate(times[1], times[0])
-        if _verdict(whole, threshold) == "slower":
-            before, after = (statistics.ratio_of([1], each) for each in times)
+        if whole.verdict(threshold) == "slower":
+            before, after = map(statistics.geometric_mean, times)
             row = replace(row, metric=JOB_TIME, unit="s", base=before, new=after)
             row = replace(row, ratio=whole.ratio, low=whole.low, high=whole.high)
             row = replace(row, verdict="slower", trials_needed=None)
-    losses = _memory_losses(base, new, estimate)
-    return row.noting(*(() if row.metric == JOB_TIME else _set_up(base, new, estimate)), *losses)
+    if row.metric != JOB_TIME:
+        row = row.noting(*_set_up(base, new, estimate))
+    return row.noting(*_memory_losses(base, new, estimate))
 
 
 def set_up_may_be_slower(base: Result, new: Result, threshold: float) -> bool:
@@ -46,13 +47,9 @@ def set_up_may_be_slower(base: Result, new: Result, threshold: float) -> bool:
     return times is not None and statistics.ratio_of(times[1], times[0]) < 1 - threshold
 
 
-def _verdict(found: statistics.Estimate, threshold: float) -> str:
-    return statistics.verdict(found.ratio, found.low, found.high, threshold)
-
-
 def _has_grown(before: Sequence[float], after: Sequence[float], estimate: Estimator) -> bool:
     is_measured = min(len(before), len(after)) > 1 and min(*before, *after) > 0
-    return is_measured and _verdict(estimate(after, before), _CLEAR_LOSS) == "slower"
+    return is_measured and estimate(after, before).verdict(_CLEAR_LOSS) == "slower"
 
 
 def _set_up(base: Result, new: Result, estimate: Estimator) -> Iterator[str]:

@@ -24,6 +24,9 @@ class Estimate:
     high: float
     p_value: float
 
+    def verdict(self, threshold: float) -> Verdict:
+        return verdict(self.ratio, self.low, self.high, threshold)
+
 
 def welch(base: Sequence[float], new: Sequence[float], confidence: float = 0.95) -> Estimate:
     """For independent trials: two or more values above zero on each side."""
@@ -63,6 +66,10 @@ def of_pairs(
     freedom = missing + pairs - 1
     pooled = (missing * (expected or 0) + (pairs - 1) * variance) / freedom
     return _estimate(mean, math.sqrt(pooled / pairs), freedom, confidence)
+
+
+def geometric_mean(values: Sequence[float]) -> float:
+    return ratio_of([1], values)
 
 
 def ratio_of(base: Sequence[float], new: Sequence[float]) -> float:
