@@ -1,15 +1,18 @@
-"""A log of the pairs that a bisect has timed. `--resume` replays the search from it."""
+"""A timed pair of commits, what several pairs show, and the log that `--resume` replays."""
 
 from __future__ import annotations
 
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 
+from tfbench_core.analysis import evidence, job_parts
 from tfbench_core.analysis.verdicts import Method, Part
 
 
@@ -32,6 +35,28 @@ class Pair:
     other_work: str = ""
     notes: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
+
+
+def expected_variance(pairs: Sequence[Pair]) -> float | None:
+    known = [pair.variance for pair in pairs if pair.variance]
+    return fmean(known) if len(known) == len(pairs) else None
+
+
+def too_few_steps(pairs: Sequence[Pair]) -> str | None:
+    """Return a warning if every one of the pairs timed too few steps to rule out a loss."""
+    steps = [pair.too_few_steps for pair in pairs]
+    if not steps or None in steps:
+        return None
+    return evidence.on_too_few_steps(max(filter(None, steps)), "Give")
+
+
+def what_changed(pairs: Sequence[Pair], metric: str) -> Iterator[str]:
+    """From the pairs of a slower commit and its parent, say which parts and which work changed."""
+    parts = job_parts.mean_of_pairs([pair.parts for pair in pairs if pair.parts])
+    if largest := job_parts.largest_changes(parts, metric, "slower"):
+        yield largest
+    if work := next(filter(None, (pair.other_work for pair in pairs)), None):
+        yield f"It changes the work that is done: {work}."
 
 
 class Journal:

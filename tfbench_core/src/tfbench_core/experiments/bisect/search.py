@@ -19,7 +19,7 @@ from tfbench_core.contract.errors import BenchmarkError, OutOfTime, UsageError
 from tfbench_core.contract.job import JOB_TIME
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.bisect.commits import Commits, Unusable
-from tfbench_core.experiments.bisect.journal import Journal, Pair
+from tfbench_core.experiments.bisect.journal import Journal, Pair, expected_variance
 from tfbench_core.experiments.bisect.summary import Line, Summary
 from tfbench_core.experiments.revisions import git
 from tfbench_core.experiments.revisions.old_code import Borrow, OldCode
@@ -189,8 +189,7 @@ class _CommitSearch:
                 return
 
     def _expected(self, pairs: int) -> float | None:
-        known = [each.variance for each in self.pairs[-pairs:] if each.variance]
-        return fmean(known) if len(known) == pairs and not self.judges_whole_job else None
+        return None if self.judges_whole_job else expected_variance(self.pairs[-pairs:])
 
     def _measure(self, path: Sequence[str], a: int, b: int) -> float:
         pair = self._journal.take(path[a], path[b]) or self._new(path[a], path[b], path)

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfbench_core.analysis import commit_search, evidence, job_parts, statistics
+from tfbench_core.analysis import commit_search
 from tfbench_core.analysis.answers import Bisection, Probe
 from tfbench_core.analysis.verdicts import Comparison
-from tfbench_core.experiments.bisect.journal import Pair
+from tfbench_core.experiments.bisect.journal import Pair, too_few_steps, what_changed
 from tfbench_core.experiments.revisions import git
 from tfbench_core.results.text import change, count, listed, short
 
@@ -60,9 +60,8 @@ class Summary:
                 summary=f"{self.early_end} before it was clear whether the ends differ. {_GO_ON}",
                 candidates=git.between(self.origin, good, bad),
             )
-        seen = [pair.too_few_steps for pair in self.pairs if pair.ratio]
-        if not line.found and seen and None not in seen:
-            summary = evidence.on_too_few_steps(max(filter(None, seen)), "Give")
+        measured = [pair for pair in self.pairs if pair.ratio]
+        if not line.found and (summary := too_few_steps(measured)):
             return replace(answer, outcome="inconclusive", summary=summary)
         return self._blame(line, answer)
 
@@ -118,10 +117,7 @@ class Summary:
                 f"with --good {short(at)}."
             )
         ours = [pair for pair in self.pairs if (pair.a, pair.b) == (line.path[found.before], at)]
-        if parts := job_parts.mean_of_pairs([pair.parts for pair in ours if pair.parts]):
-            yield from filter(None, [job_parts.largest_changes(parts, self.metric, "slower")])
-        if work := next(filter(None, (pair.other_work for pair in ours)), None):
-            yield f"It changes the work that is done: {work}."
+        yield from what_changed(ours, self.metric)
 
     def _ends(self, line: Line) -> Comparison:
         own = [p for p in self.pairs if (p.a, p.b) == (line.path[0], line.path[-1]) and p.ratio]
@@ -129,7 +125,7 @@ class Summary:
         row = replace(row, method=own[-1].method if own else None)
         if not (found := line.search.ends):
             return row
-        verdict = statistics.verdict(found.ratio, found.low, found.high, self.threshold)
+        verdict = found.verdict(self.threshold)
         return replace(row, ratio=found.ratio, low=found.low, high=found.high, verdict=verdict)
 
     def _probes(self, line: Line, *, on_branch: bool = False) -> Iterator[Probe]:

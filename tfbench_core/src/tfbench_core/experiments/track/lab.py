@@ -8,9 +8,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from statistics import fmean
 
-from tfbench_core.analysis import job_parts, machines, profile_changes, profiles
+from tfbench_core.analysis import machines, profile_changes, profiles
 from tfbench_core.analysis.statistics import Estimate
 from tfbench_core.analysis.verdicts import THRESHOLD, Method
 from tfbench_core.catalog.entries import Entry
@@ -18,7 +17,7 @@ from tfbench_core.contract.errors import BenchmarkError, OutOfTime, UsageError
 from tfbench_core.experiments import fairness
 from tfbench_core.experiments.bisect import search
 from tfbench_core.experiments.bisect.commits import Commits, Unusable
-from tfbench_core.experiments.bisect.journal import Pair
+from tfbench_core.experiments.bisect.journal import Pair, what_changed
 from tfbench_core.experiments.revisions import git
 from tfbench_core.experiments.revisions.old_code import OldCode
 from tfbench_core.experiments.setup import Setup
@@ -243,15 +242,7 @@ class Lab:
                     pairs.append(pair)
                     old, new = (profiles.of(job.result) for job in commits.last)
                     profiled += [(old, new)] if old.step and new.step else []
-        if parts := job_parts.mean_of_pairs([pair.parts for pair in pairs if pair.parts]):
-            notes += filter(None, [job_parts.largest_changes(parts, metric, "slower")])
-        if work := next(filter(None, (pair.other_work for pair in pairs)), None):
-            notes.append(f"It changes the work that is done: {work}.")
+        notes += what_changed(pairs, metric)
         causes = profile_changes.find(profiled) if profiled else []
         notes += [f"The {cause}" for cause in causes if cause.new > cause.base][:_MOST_CAUSES]
         return replace(blame, notes=notes)
-
-
-def expected_variance(pairs: Sequence[Pair]) -> float | None:
-    known = [pair.variance for pair in pairs if pair.variance]
-    return fmean(known) if len(known) == len(pairs) else None

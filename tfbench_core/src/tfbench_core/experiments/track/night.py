@@ -14,8 +14,8 @@ from tfbench_core.analysis.answers import Loss, Tracking
 from tfbench_core.analysis.curve import Curve
 from tfbench_core.contract.errors import OutOfTime
 from tfbench_core.contract.job import JOB_TIME
-from tfbench_core.experiments.bisect.journal import Pair
-from tfbench_core.experiments.track.lab import Lab, expected_variance
+from tfbench_core.experiments.bisect.journal import Pair, expected_variance
+from tfbench_core.experiments.track.lab import Lab
 from tfbench_core.results.history import Commit, Kind, Packages, Ratio, Record
 from tfbench_core.running.result_assembly import now
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
-from tfbench_core.analysis import evidence, losses
+from tfbench_core.analysis import losses
 from tfbench_core.analysis.answers import Loss, Tracking
 from tfbench_core.analysis.verdicts import THRESHOLD
 from tfbench_core.contract.errors import OutOfTime
 from tfbench_core.contract.job import JOB_TIME
-from tfbench_core.experiments.bisect.journal import Pair
+from tfbench_core.experiments.bisect.journal import Pair, too_few_steps
 from tfbench_core.experiments.track import anchor_moves, package_changes
 from tfbench_core.experiments.track.lab import DoesNotRun
 from tfbench_core.experiments.track.night import (
@@ -78,8 +78,8 @@ def _measure(night: Night, anchor: Commit, commit: Commit) -> Record:
         pairs = night.sample(anchor, commit, partial(_has_its_pairs, night))
         ratios = ratios_of(pairs)
         night.found.notes += dict.fromkeys(note for pair in pairs for note in pair.notes)
-        if None not in (steps := [pair.too_few_steps for pair in pairs]):
-            night.doubt(evidence.on_too_few_steps(max(filter(None, steps)), "Give"))
+        if warning := too_few_steps(pairs):
+            night.doubt(warning)
     return night.add("measurement", commit=commit, base=anchor, **ratios)
 
 
