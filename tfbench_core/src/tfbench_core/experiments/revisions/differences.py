@@ -14,7 +14,6 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from tfbench_core.experiments.revisions import git
 from tfbench_core.experiments.revisions.worktree import Worktree
 from tfbench_core.isolation.layout import ancestors, is_environment, outermost
 from tfbench_core.isolation.views import Checkout
@@ -28,14 +27,12 @@ def of(tree: Worktree) -> Checkout:
     old = set(_files(root))
     changed = [f"{origin}/{name}" for name in old if _differs(f"{root}/{name}", f"{origin}/{name}")]
     ignored = [f"{origin}/{name}" for name in tree.ignored()]
-    tracked = git.run(tree.origin, "ls-files", "-z", "--recurse-submodules").split("\0")
-    today = git.run(tree.origin, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
-    new = (name.rstrip("/") for name in (*tracked, *today) if name)
+    today = (name.rstrip("/") for name in (*tree.tracked(), *tree.untracked()))
     # A folder that the revision lacks goes whole, unless it holds something that stays.
     staying = {
         folder for path in ignored if "__pycache__" not in path for folder in ancestors(path)
     }
-    hidden = set(_new((name for name in new if name not in old), origin, root, staying))
+    hidden = set(_new((name for name in today if name not in old), origin, root, staying))
     hidden |= {file for path in outermost(ignored) for file in _code_and_models(path)}
     hidden |= {f"{os.path.dirname(path)}/__pycache__" for path in changed if path.endswith(".py")}
     present = (path for path in outermost(hidden) if os.path.lexists(path))

@@ -24,6 +24,11 @@ def run(folder: Path, *arguments: str, **more: Any) -> str:
     return os.fsdecode(output(folder, *arguments, **more)).rstrip("\n")
 
 
+def records(folder: Path, command: str, *arguments: str) -> list[str]:
+    """Run a command that lists things with `-z`, so that a file's name may hold any character."""
+    return run(folder, command, "-z", *arguments).split("\0")[:-1]
+
+
 def output(
     folder: Path, *arguments: str, given: bytes = b"", variables: Mapping[str, str] | None = None
 ) -> bytes:
@@ -75,12 +80,12 @@ def subject(origin: Path, commit: str) -> str:
 
 
 def changed_files(origin: Path, old: str, new: str) -> list[str]:
-    return run(origin, "diff-tree", "-r", "-z", "--name-only", old, new, "--").split("\0")[:-1]
+    return records(origin, "diff-tree", "-r", "--name-only", old, new, "--")
 
 
 def has(origin: Path, commit: str, file: Path) -> bool:
     """Of a file in a submodule, it knows only that the submodule was there."""
-    listed = run(origin, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")
+    listed = records(origin, "ls-tree", "-r", "--name-only", commit)
     name = file.relative_to(origin)
     return not {str(name), *map(str, name.parents)}.isdisjoint(listed)
 
@@ -95,6 +100,10 @@ def is_as_at(origin: Path, commit: str, file: Path) -> bool:
 def is_edited(origin: Path) -> bool:
     """Unlike `git diff`, this never writes to the index."""
     return bool(run(origin, "status", "--porcelain", "--untracked-files=no"))
+
+
+def is_shallow(origin: Path) -> bool:
+    return run(origin, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def between(origin: Path, old: str, new: str) -> list[str]:

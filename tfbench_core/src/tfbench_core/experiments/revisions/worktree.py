@@ -50,19 +50,24 @@ class Worktree:
 
     def files(self) -> set[str]:
         """The files of either revision, and new ones that git does not ignore, from the root."""
-        tracked = git.run(self.origin, "ls-files", "-z", "--recurse-submodules")
-        new = git.run(self.origin, "ls-files", "-z", "--others", "--exclude-standard")
         old = (str(path.relative_to(self.root)) for path in self.root.rglob("*"))
         old = (name for name in old if ".git" not in Path(name).parts)
         # A virtual environment may lie in the repository, and not be ignored.
-        untracked = (path for path in new.split("\0") if "-packages/" not in path)
-        return {*tracked.split("\0"), *untracked, *old} - {""}
+        untracked = (path for path in self.untracked() if "-packages/" not in path)
+        return {*self.tracked(), *untracked, *old}
+
+    def tracked(self) -> list[str]:
+        """Today's files that git tracks, from the root."""
+        return git.records(self.origin, "ls-files", "--recurse-submodules")
+
+    def untracked(self) -> list[str]:
+        """Today's files that git neither tracks nor ignores, from the root."""
+        return git.records(self.origin, "ls-files", "--others", "--exclude-standard")
 
     def ignored(self) -> list[str]:
         """Today's files and whole folders that git ignores, from the root."""
-        flags = "-z", "--others", "--exclude-standard", "--directory", "--ignored"
-        names = git.run(self.origin, "ls-files", *flags).split("\0")
-        return [name.rstrip("/") for name in names if name]
+        flags = "--others", "--exclude-standard", "--directory", "--ignored"
+        return [name.rstrip("/") for name in git.records(self.origin, "ls-files", *flags)]
 
     def is_unchanged(self) -> bool:
         """Whether the user's tracked files are just as they are at `commit`."""
@@ -95,17 +100,9 @@ def _add(origin: Path, commit: str, root: Path) -> None:
         for name in large:
             (root / name).unlink()
         names = os.fsencode("\0".join(large))
-        git.run(
-            root,
-            *own,
-            "checkout-index",
-            "-u",
-            "-z",
-            "--stdin",
-            given=names,
-            variables=_access(origin),
-        )
-    for line in git.run(origin, "ls-tree", "-r", "-z", commit).split("\0"):
+        checking_out = "checkout-index", "-u", "-z", "--stdin"
+        git.run(root, *own, *checking_out, given=names, variables=_access(origin))
+    for line in git.records(origin, "ls-tree", "-r", commit):
         about, _, path = line.partition("\t")
         if about.startswith("160000") and (origin / path / ".git").exists():
             pinned = about.split()[2]
@@ -117,13 +114,9 @@ def _require_commit(submodule: Path, commit: str, name: str) -> None:
     with suppress(git.GitError):
         git.run(submodule, "cat-file", "-e", f"{commit}^{{commit}}")
         return
-    is_shallow = git.run(submodule, "rev-parse", "--is-shallow-repository") == "true"
-    flags = [
-        "--no-tags",
-        "--no-write-fetch-head",
-        "--no-auto-gc",
-        *(["--depth=1"] if is_shallow else []),
-    ]
+    flags = ["--no-tags", "--no-write-fetch-head", "--no-auto-gc"]
+    if git.is_shallow(submodule):
+        flags.append("--depth=1")
     try:
         git.run(
             submodule, "fetch", *flags, "origin", commit, variables={"GIT_TERMINAL_PROMPT": "0"}
@@ -134,12 +127,10 @@ def _require_commit(submodule: Path, commit: str, name: str) -> None:
 
 def _large_files_in_use(origin: Path, root: Path) -> list[str]:
     """Return the revision's files of Git LFS, but for those that the user has left as pointers."""
-    names = git.run(root, "ls-files", "-z", "--", ":(attr:filter=lfs)").split("\0")[:-1]
-    today = (
-        git.run(origin, "ls-files", "-z", "--", ":(attr:filter=lfs)").split("\0")[:-1]
-        if names
-        else []
-    )
+    listing = "ls-files", "--", ":(attr:filter=lfs)"
+    if not (names := git.records(root, *listing)):
+        return []
+    today = git.records(origin, *listing)
     pointers = {name for name in today if _is_a_pointer(origin / name)}
     return [] if today and len(pointers) == len(today) else [n for n in names if n not in pointers]
 
@@ -152,7 +143,7 @@ def _is_a_pointer(path: Path) -> bool:
 
 def _access(origin: Path) -> dict[str, str]:
     """Return variables with the settings for remotes, which `includeIf` may give `origin` alone."""
-    listed = git.run(origin, "config", "--list", "-z").split("\0")
+    listed = git.records(origin, "config", "--list")
     settings = [each.partition("\n") for each in listed if each.startswith(_OF_REMOTES)]
     found = {"GIT_CONFIG_COUNT": str(len(settings))}
     for number, (key, has_value, value) in enumerate(settings):

@@ -49,17 +49,15 @@ class Branch:
             yield name, answer.read(size + 1)
 
     def require_writable(self) -> None:
-        if f"branch {self._local}" in git.run(
-            self._origin, "worktree", "list", "--porcelain"
-        ).split("\n"):
+        worktrees = git.run(self._origin, "worktree", "list", "--porcelain")
+        if f"branch {self._local}" in worktrees.split("\n"):
             raise UsageError(
                 f"The branch {self._name} is checked out, and tfbench will not change it. Keep the "
                 "history on a branch of its own, such as git:speed."
             )
-        self._entries(self._tips())
-        for ref in git.run(
-            self._origin, "for-each-ref", "--format=%(refname)", "refs/heads"
-        ).split():
+        self._entries(self._tips())  # This refuses a branch that holds other files.
+        branches = git.run(self._origin, "for-each-ref", "--format=%(refname)", "refs/heads")
+        for ref in branches.split():
             if ref.startswith(f"{self._local}/") or self._local.startswith(f"{ref}/"):
                 raise UsageError(
                     f"git cannot have {self._local} beside {ref}. Choose another name."
@@ -101,8 +99,8 @@ class Branch:
 
     def _entries(self, tips: Mapping[str, str]) -> dict[str, str]:
         """Return each file's mode, type and hash. Raises UsageError for a branch of other files."""
-        listed = (git.run(self._origin, "ls-tree", "-r", "-z", tip) for tip in tips.values())
-        lines = (line.partition("\t") for each in listed for line in each.split("\0")[:-1])
+        listed = (git.records(self._origin, "ls-tree", "-r", tip) for tip in tips.values())
+        lines = (line.partition("\t") for each in listed for line in each)
         found = {name: entry for entry, _, name in lines}
         for name in found:
             if not (os.path.dirname(name).endswith(SERIES_ENDING) or name.startswith("README")):

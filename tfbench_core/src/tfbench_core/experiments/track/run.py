@@ -94,7 +94,7 @@ def _locate(selector: str) -> tuple[Path, str]:
         raise UsageError(
             f"track measures commits, and {file or folder} is not in a git repository."
         )
-    if git.run(origin, "rev-parse", "--is-shallow-repository") == "true":
+    if git.is_shallow(origin):
         raise UsageError("track needs the earlier commits. Run `git fetch --unshallow` first.")
     if file:
         return origin, os.path.relpath(file.resolve(), origin) + (f":{name}" if name else "")
