@@ -140,6 +140,14 @@ class Variants:
         self._fixed = job.result.extras.get(extras.FIXED, ()) if self._entry.is_script else ()
         return job
 
+    def run_pair(self, best: Job, candidate: Job, budget: Budget | None = None) -> float:
+        """Run one trial of each job, in turns. Return the seconds that the pair took."""
+        rounds = Rounds([best.plan, candidate.plan], budget=budget)
+        with runner.finishing(best, candidate):
+            rounds.run([candidate, best], all_or_none=True)
+        self.note(rounds.notes)
+        return rounds.seconds
+
 
 def require_steps(result: Result, what: str) -> float:
     """The result's step time. Raises BenchmarkError if `what` gave none."""

@@ -193,10 +193,9 @@ class _Proposer:
             start = sites.index(run[0]) if run[0] in sites else len(sites)
             if sites[start : start + len(run)] != list(run):
                 return False
-        first = run[0]
-        return bool(first) and all(
-            first and each and self._sources.is_one_chain(first, each) for each in run[1:]
-        )
+        if not (first := run[0]):
+            return False
+        return all(each and self._sources.is_one_chain(first, each) for each in run[1:])
 
     def _after_batching(self, pipeline: Pipeline, part: Part) -> Iterator[Change]:
         called, chain = self._sources.called, _sites(pipeline)

@@ -336,10 +336,9 @@ def _gap_before(call: cst.Call) -> cst.ParenthesizedWhitespace | None:
 
 def _assigns_to_itself(line: cst.SimpleStatementLine) -> bool:
     only = line.body[0]
-    is_one = len(line.body) == 1 and isinstance(only, cst.Assign) and len(only.targets) == 1
-    return (
-        is_one and isinstance(only, cst.Assign) and only.targets[0].target.deep_equals(only.value)
-    )
+    if len(line.body) != 1 or not isinstance(only, cst.Assign):
+        return False
+    return len(only.targets) == 1 and only.targets[0].target.deep_equals(only.value)
 
 
 def _with_keyword(call: cst.Call, name: str, value: cst.BaseExpression) -> cst.Call:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tfbench_core.analysis.answers import Tuning
 from tfbench_core.contract.errors import UsageError
@@ -38,7 +37,9 @@ def tune(
         "workload": search_workload,
     }
     asked = {key for key in searched if searched[key]}
-    setup = replace(setup, options=replace(setup.options, **_equalising(asked)))
+    # The user's own loop is the starting point, so it is not replaced by Keras's.
+    equalising = {**fairness.equalising(asked), "keras_loops": False}
+    setup = replace(setup, options=replace(setup.options, **equalising))
     variants = Variants(setup, "tune", Budget(budget))
     if fixed := asked & variants.given.keys():
         raise UsageError(f"--set {min(fixed)} fixes what was to be searched. Drop one of the two.")
@@ -50,11 +51,6 @@ def tune(
             )
         patch_file.require_writable(patch)
     return Tuner(variants, asked).run(edits_code=not obstacle, patch=patch)
-
-
-def _equalising(searched: set[str]) -> dict[str, Any]:
-    """The user's own loop is the starting point, so it is not replaced by Keras's."""
-    return {**fairness.equalising(searched), "keras_loops": False}
 
 
 def _why_no_patch(variants: Variants, searched: set[str]) -> str | None:

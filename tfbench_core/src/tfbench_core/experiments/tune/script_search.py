@@ -28,8 +28,7 @@ from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants
 from tfbench_core.results import extras
 from tfbench_core.results.display import as_budget, duration
-from tfbench_core.running import executor, forks, runner
-from tfbench_core.running.rounds import Rounds
+from tfbench_core.running import executor, forks
 from tfbench_core.settings.allocator import SECONDS_PER_FAULT
 
 _LEAST_EXPECTED, _WORTH_ADVICE = 0.025, 0.1
@@ -152,9 +151,12 @@ class ScriptSearch:
             if ratio and 1 + THRESHOLD < ratio < _CLEAR_GAIN:  # One pair may be this far off.
                 again, result = self._time(changes)
                 ratio = again and math.sqrt(ratio * again)
-            outcome = "kept" if ratio and ratio > 1 + THRESHOLD else "no gain"
-            outcome = outcome if ratio else "no rate" if result.measured else result.status
-            if ratio and outcome == "kept":
+            if not ratio:
+                outcome = "no rate" if result.measured else result.status
+            elif ratio <= 1 + THRESHOLD:
+                outcome = "no gain"
+            else:
+                outcome = "kept"
                 self._kept.append((change, ratio))
                 self._best = result
         self._found.tried.append(
@@ -199,18 +201,16 @@ class ScriptSearch:
             self._variants.job(settings, edited=self._versions.files(edits), pool=pool)
             for edits, settings in map(_as_tried, (changes[:-1], changes))
         )
-        rounds = Rounds([best.plan, other.plan], budget=self._budget)
-        with runner.finishing(best, other):
-            rounds.run([other, best], all_or_none=True)
-        self._variants.note(rounds.notes)
+        seconds = self._variants.run_pair(best, other, self._budget)
         results = [best.result, other.result]
         if changes[-1].part != "stalls":
             results = job_parts.without_shared_stalls(*results)
         before, after = (each.value(self._metric) for each in results)
-        if not (before and after) or self._metric in extras.doubts(other.result):
-            self._variants.note(filter(None, [extras.doubts(other.result).get(self._metric)]))
+        doubts = extras.doubts(other.result)
+        if not (before and after) or self._metric in doubts:
+            self._variants.note(filter(None, [doubts.get(self._metric)]))
             return None, other.result
-        self._pair_seconds.append(rounds.seconds)
+        self._pair_seconds.append(seconds)
         return before / after if self._metric == JOB_TIME else after / before, other.result
 
     @property

@@ -22,8 +22,7 @@ from tfbench_core.experiments.tune.script_search import ScriptSearch
 from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants, require_steps
 from tfbench_core.results import extras, identity
-from tfbench_core.running import executor, forks, runner
-from tfbench_core.running.rounds import Rounds
+from tfbench_core.running import executor, forks
 from tfbench_core.settings.backends import BACKENDS
 from tfbench_core.settings.spelling import spell
 from tfbench_core.settings.table import DEFAULTS
@@ -65,33 +64,34 @@ class Tuner:
 
     def __init__(self, variants: Variants, searched: set[str]) -> None:
         self._variants, self._searched = variants, searched
-        self._say = variants.setup.observer.note
+        self._searches_batches = "batch_size" in searched
+        self._observer = variants.setup.observer
         self._budget = variants.budget
         self._best_rate = 0.0
         self._fixed = set(variants.given) | ({"workload"} - searched)
         self._base: dict[str, Any] = {}
         self._costs: list[float] = []
-        self._of_code: ScriptSearch | None = None
+        self._script_search: ScriptSearch | None = None
         self._root = Path()
         self._found = Tuning(id=variants.start.id, notes=variants.notes)
 
     def run(self, *, edits_code: bool, patch: Path | None) -> Tuning:
-        found, batch_size = self._found, "batch_size" in self._searched
+        found = self._found
         others = self._other_backends() if "backend" in self._searched else []
-        space = self._begin(batch_size, "precision" in self._searched)
+        space = self._begin()
         try:
             if not (edits_code and self._search_code(space)):
-                self._search(space, others, batch_size)
+                self._search(space, others)
         except KeyboardInterrupt:
             best = self._variants.as_flags(self._best.changes)
-            best = self._of_code.best_so_far if self._of_code else best
+            best = self._script_search.best_so_far if self._script_search else best
             so_far = f" The best so far, {best}, is not confirmed." if best else ""
             found.notes.append(f"The search was interrupted.{so_far}")
-            self._variants.setup.observer.interrupted(found)
+            self._observer.interrupted(found)
             raise
         finally:
             save_answer(found, self._variants.jobs)
-        if text := self._of_code and self._of_code.patch:
+        if text := self._script_search and self._script_search.patch:
             found.patch = text.decode(errors="replace")
             if patch:
                 patch_file.write(patch, text)
@@ -107,7 +107,7 @@ class Tuner:
         with closing(Versions(self._variants)) as versions:
             start, found = self._start, self._found
             try:
-                self._of_code = ScriptSearch(
+                self._script_search = ScriptSearch(
                     self._variants, versions, found, start.result, start.cost
                 )
             except CheckFailed as failure:
@@ -116,22 +116,24 @@ class Tuner:
                     f"cut down to a few steps, {failure}."
                 )
                 return False
-            self._of_code.run(space.cores, set(space.fixed))
+            self._script_search.run(space.cores, set(space.fixed))
             self._root = versions.sources.root
         return True
 
-    def _search(self, space: order.SearchSpace, others: list[str], batch_size: bool) -> None:
-        kept_for_batches = (self._left() - self._reserve()) / 2 if batch_size else 0.0
+    def _search(self, space: order.SearchSpace, others: list[str]) -> None:
+        kept_for_batches = (
+            (self._budget.left - self._reserve()) / 2 if self._searches_batches else 0.0
+        )
         self._search_switches(
             space, kept_for_batches + len(others) * self._reserve() / _LEAST_PAIRS
         )
         self._search_backends(others)
-        if batch_size:
+        if self._searches_batches:
             self._search_batches()
         if self._best is not self._start:
             self._confirm()
 
-    def _begin(self, batch_size: bool, precision: bool) -> order.SearchSpace:
+    def _begin(self) -> order.SearchSpace:
         variants, notes = self._variants, self._found.notes
         if workload_of(variants.start.scenario).scores:
             variants.use_engine_loop()
@@ -144,10 +146,10 @@ class Tuner:
         self._fixed |= set() if support.has("train") else {"workload"}
         if not variants.pools:
             self._fixed.add("allocator")
-        self._start = self._best = start = self._run_as_given(batch_size)
+        self._start = self._best = start = self._run_as_given()
         self._log(start, "start")
         self._fixed |= set(start.result.extras.get(extras.FIXED, ()))
-        if batch_size and "batch_size" in self._fixed:
+        if self._searches_batches and "batch_size" in self._fixed:
             raise UsageError(
                 "The script makes its own batches, so their size cannot be searched. Give it as "
                 'an argument of the script: tfbench sweep --vary "args=--batch 32,--batch 64".'
@@ -167,25 +169,24 @@ class Tuner:
             per_call=step_rate.steps_per_call(start.step, most),
             cores=math.ceil(min(filter(None, cpus), default=1)),
             fixed=self._fixed,
-            precision=precision,
+            precision="precision" in self._searched,
             faults=(start.result.value("page_faults_per_step") or 0) > step_rate.MANY_FAULTS,
         )
 
-    def _run_as_given(self, may_shrink: bool) -> _Point:
+    def _run_as_given(self) -> _Point:
         """The starting point alone, as the user has it."""
         while True:
-            began, waited = self._left(), forks.waited_seconds()
-            self._say(f"Timing {spell(self._base) or 'your settings'}")
-            result = self._variants.run(self._base, timeout=self._timeout(began)).result
-            point = _Point(
-                {}, result, _PAIR_TO_ONE * (began - self._left() - forks.waited_seconds() + waited)
-            )
+            left, waited = self._budget.left, forks.waited_seconds()
+            self._observer.note(f"Timing {spell(self._base) or 'your settings'}")
+            result = self._variants.run(self._base, timeout=self._timeout(left)).result
+            seconds = left - self._budget.left - forks.waited_seconds() + waited
+            point = _Point({}, result, _PAIR_TO_ONE * seconds)
             smaller = point.settings["batch_size"] // 2
-            if not (may_shrink and result.status == "oom" and smaller):
+            if not (self._searches_batches and result.status == "oom" and smaller):
                 break
             self._log(point, "oom")
             self._base = {"batch_size": smaller}
-        if result.status == "timeout" and self._left() <= 0:
+        if result.status == "timeout" and self._budget.left <= 0:
             raise BenchmarkError(
                 f"One trial of {self._found.id} outlasted the budget. Raise "
                 "--budget, or shorten the trials with --set steps=N."
@@ -220,7 +221,7 @@ class Tuner:
                 self._found.notes.append(note)
                 continue
             to_come = len(fresh) * self._pair_cost() + self._reserve() + kept
-            self._variants.setup.observer.expects(min(to_come, self._left()), self._left())
+            self._observer.expects(min(to_come, self._budget.left), self._budget.left)
             if self._try(changes, kept) is None:
                 keys = ", ".join(dict.fromkeys(key for each in fresh for key in each))
                 self._found.notes.append(
@@ -280,9 +281,8 @@ class Tuner:
 
     def _try(self, changes: dict[str, Any], kept: float = 0.0) -> _Point | None:
         """Let a candidate take turns with the best so far. None if the budget has no room."""
-        began = self._left()
         # With nothing to confirm, a gain that stays unconfirmed is worth more than unused time.
-        room = began - kept - (0 if self._best is self._start else self._reserve())
+        room = self._budget.left - kept - (0 if self._best is self._start else self._reserve())
         if room < self._pair_cost():
             return None
         # The pool allocator lowers the variance between processes, so both sides get it,
@@ -293,14 +293,11 @@ class Tuner:
             self._variants.job(self._base | each, **options)
             for each in (self._best.changes, changes)
         )
-        self._say(f"Trying {spell(changes)}")
-        rounds = Rounds([best.plan, other.plan])
-        with runner.finishing(best, other):
-            rounds.run([other, best], all_or_none=True)
-        self._variants.note(rounds.notes)
+        self._observer.note(f"Trying {spell(changes)}")
+        seconds = self._variants.run_pair(best, other)
         rates = [each.value() for each in without_shared_stalls(best.result, other.result)]
         ratio = rates[1] / rates[0] if rates[0] and rates[1] else None
-        point = _Point(changes, other.result, rounds.seconds, ratio)
+        point = _Point(changes, other.result, seconds, ratio)
         if ratio:
             self._costs.append(point.cost)
         if best.failed:
@@ -326,19 +323,17 @@ class Tuner:
         """Compare the winner with the user's own settings, allocator included, in new trials."""
         start, best, found = self._start, self._best, self._found
         flags = self._variants.as_flags(best.changes)
-        pairs = min(confirmation.MOST_PAIRS, int(self._left() / self._pair_cost()))
+        pairs = min(confirmation.MOST_PAIRS, int(self._budget.left / self._pair_cost()))
         if pairs < _LEAST_PAIRS:
             found.notes.append(f"There was no time left to confirm {flags}. Raise --budget.")
             return
         # Naming a scaled value on both sides keeps them equally scaled.
         pinned = {k: start.settings[k] for k in best.changes if k in start.result.scaled}
-        roomy = self._left() > pairs * (self._pair_cost() + 2 * _CONFIRMING.most)
-        options = {"trials": pairs, "timeout": self._timeout(self._left())}
+        options: dict[str, Any] = {"trials": pairs, "timeout": self._timeout(self._budget.left)}
+        if self._budget.left > pairs * (self._pair_cost() + 2 * _CONFIRMING.most):
+            options["pace"] = _CONFIRMING
         plans = [
-            self._variants.plan(
-                self._base | each, **options, **{"pace": _CONFIRMING} if roomy else {}
-            )
-            for each in (pinned, best.changes)
+            self._variants.plan(self._base | each, **options) for each in (pinned, best.changes)
         ]
         row, _ = confirmation.run(self._variants, plans, spell(best.changes), pairs)
         found.confirmation = row
@@ -366,9 +361,6 @@ class Tuner:
 
     def _timeout(self, room: float) -> float:
         return max(0.1, min(room, self._variants.options.timeout or room))
-
-    def _left(self) -> float:
-        return self._budget.left
 
     def _pair_cost(self) -> float:
         """The seconds that a pair takes. Recent pairs count, as the machine may be busier now."""

@@ -39,9 +39,8 @@ class Sources:
         if (real := os.path.realpath(file)) not in self._texts:
             try:
                 text = Path(real).read_bytes()
-                is_safe = Path(real).is_relative_to(self.root) and _rewriting().keeps_unchanged(
-                    text
-                )
+                is_inside = Path(real).is_relative_to(self.root)
+                is_safe = is_inside and _rewriting().keeps_unchanged(text)
                 with warnings.catch_warnings(action="ignore"):
                     self._trees[real] = ast.parse(text)
             except (OSError, SyntaxError, ValueError):
