@@ -9,9 +9,9 @@ import click
 
 from tfbench_core.cli.experiment import print_answer, sets_up
 from tfbench_core.cli.options import (
+    budget_option,
     method_option,
     metric_option,
-    seconds,
     selector_argument,
     threshold_option,
 )
@@ -23,12 +23,7 @@ from tfbench_core.experiments.setup import Setup
 @selector_argument
 @click.option("--good", required=True, metavar="REV", help="A git revision that is fast.")
 @click.option("--bad", default="HEAD", show_default=True, metavar="REV", help="One that is slow.")
-@click.option(
-    "--budget",
-    type=seconds,
-    default=BUDGET,
-    help=f"Stop adding pairs at this time.  [default: {BUDGET / 3600:g}h]",
-)
+@budget_option(BUDGET)
 @click.option("--resume", is_flag=True, help="Go on with the same search from where it stopped.")
 @method_option
 @threshold_option

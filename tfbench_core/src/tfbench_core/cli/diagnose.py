@@ -10,7 +10,7 @@ import click
 from tfbench_core.analysis.answers import UNKNOWN
 from tfbench_core.cli import output
 from tfbench_core.cli.experiment import print_answer, sets_up
-from tfbench_core.cli.options import seconds, selector_argument
+from tfbench_core.cli.options import budget_option, selector_argument
 from tfbench_core.experiments.diagnose import BUDGET, diagnose
 from tfbench_core.experiments.setup import Setup
 from tfbench_core.results import exits
@@ -23,12 +23,7 @@ from tfbench_core.results import exits
     default=True,
     help="Time each layer and input stage, and save the trace.  [default: on]",
 )
-@click.option(
-    "--budget",
-    type=seconds,
-    default=BUDGET,
-    help=f"Give what it has found by this time.  [default: {BUDGET / 60:g}m]",
-)
+@budget_option(BUDGET, "Give what it has found by this time.")
 @sets_up
 def command(setup: Setup, as_json: bool, budget: float) -> None:
     """Say where the time goes, and what to try.

@@ -81,6 +81,13 @@ def _complete_setting(ctx: click.Context, param: click.Parameter, typed: str) ->
     return [f"{key}=" for key in KINDS if key.startswith(typed)]
 
 
+def budget_option(default: float, purpose: str = "Stop adding pairs at this time.") -> Decorator:
+    shown = f"{default / 3600:g}h" if default >= 3600 else f"{default / 60:g}m"
+    return click.option(
+        "--budget", type=seconds, default=default, help=f"{purpose}  [default: {shown}]"
+    )
+
+
 selector_argument = click.argument("selector", shell_complete=complete_selector)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 data_dir_option = click.option(

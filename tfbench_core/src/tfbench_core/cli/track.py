@@ -10,10 +10,10 @@ import click
 from tfbench_core.analysis.losses import THRESHOLD
 from tfbench_core.cli.experiment import print_answer, sets_up
 from tfbench_core.cli.options import (
+    budget_option,
     fraction,
     method_option,
     metric_option,
-    seconds,
     selector_argument,
 )
 from tfbench_core.experiments.setup import Setup
@@ -30,12 +30,7 @@ from tfbench_core.planning.options import interpreter
 @click.option(
     "--old-python", metavar="PATH", help="An environment that still has the last call's packages."
 )
-@click.option(
-    "--budget",
-    type=seconds,
-    default=BUDGET,
-    help=f"Stop adding pairs at this time.  [default: {BUDGET / 3600:g}h]",
-)
+@budget_option(BUDGET)
 @click.option(
     "--trials",
     "pairs",

@@ -10,19 +10,14 @@ import click
 
 from tfbench_core.cli import output
 from tfbench_core.cli.experiment import print_answer, sets_up
-from tfbench_core.cli.options import seconds, selector_argument
+from tfbench_core.cli.options import budget_option, selector_argument
 from tfbench_core.experiments.setup import Setup
 from tfbench_core.experiments.tune.run import BUDGET, tune
 
 
 @click.command("tune")
 @selector_argument
-@click.option(
-    "--budget",
-    type=seconds,
-    default=BUDGET,
-    help=f"Time for the search and the confirmation together.  [default: {BUDGET / 60:g}m]",
-)
+@budget_option(BUDGET, "Time for the search and the confirmation together.")
 @click.option(
     "--patch",
     type=click.Path(path_type=Path),
