@@ -68,17 +68,16 @@ class _QuietDisplay(Display):
         """The bar follows every estimate. A line gives the first, and any that changes much."""
         now, left = time.monotonic(), min(seconds, budget)
         self.countdown = (self._began, now + left) if left < math.inf else None
-        whole, is_news = (
-            now - self._began + seconds,
-            seconds > budget and not self._was_out_of_reach,
-        )
-        if not (is_news or (seconds <= budget and whole > _MUCH_LATER * self._announced)):
+        whole = now - self._began + seconds
+        is_newly_out_of_reach = seconds > budget and not self._was_out_of_reach
+        is_much_later = seconds <= budget and whole > _MUCH_LATER * self._announced
+        if not (is_newly_out_of_reach or is_much_later):
             return
         self._announced = max(self._announced, now - self._began + left)
-        self._was_out_of_reach |= is_news
+        self._was_out_of_reach |= is_newly_out_of_reach
         if seconds == math.inf:
             self.note("At this noise, no budget is likely to tell the change from --threshold.")
-        elif is_news:
+        elif is_newly_out_of_reach:
             self.note(
                 f"An answer needs about {duration(seconds)} more, and the budget has only "
                 f"{duration(max(0.0, budget))} left. --budget {as_budget(whole)} should reach it."

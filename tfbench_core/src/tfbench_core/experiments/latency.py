@@ -59,10 +59,8 @@ def latency(
 
 def _entries(setup: Setup, other_files: Sequence[str]) -> list[Entry]:
     """Return the one model to export, or each signature of each exported file."""
-    selectors, runtimes = (
-        [setup.selector, *other_files],
-        [r for r, _ in setup.catalog.runtimes.values()],
-    )
+    selectors = [setup.selector, *other_files]
+    runtimes = [runtime for runtime, _ in setup.catalog.runtimes.values()]
     signature = setup.options.invocation().signature
     files = [exported_file.resolve(each, runtimes, signature) for each in selectors]
     if all(files):

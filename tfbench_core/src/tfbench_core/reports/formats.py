@@ -93,8 +93,7 @@ class Formats:
         histories: Sequence[Curve] = (),
     ) -> Rendered:
         wanted = wants(chosen)
-        offers = {"baseline": baseline, "comparisons": [], "threshold": threshold}
-        offers["histories"] = histories
+        offers = {"baseline": baseline, "threshold": threshold, "histories": histories}
         runs = store.with_damaged(results)
         if "comparisons" in wanted:
             offers["comparisons"] = _verdicts(runs) + (

@@ -48,7 +48,7 @@ def draw(curve: Curve, key: str) -> str | None:
             ("confirmed loss", RED, "-", list(map(place, curve.losses))),
         )
         for label, colour, style, places in lines:
-            if len(places) > 0 and (colour == RED or len(places) <= _MOST_MARKS):
+            if places and (colour == RED or len(places) <= _MOST_MARKS):
                 x = [each - 0.5 for each in places[-_MOST_MARKS:]]
                 axes.vlines(x, bottom, top, color=colour, ls=style, lw=1, label=label)
         for label, colour, marker, kind in (
@@ -63,7 +63,7 @@ def draw(curve: Curve, key: str) -> str | None:
                 y = [bottom + margin / 3] * len(x)
                 axes.plot(x, y, marker, c=colour, ms=5, label=label, clip_on=False)
         for row, loss in enumerate(sorted(curve.losses, key=place)[-_MOST_TITLES:]):
-            _title(axes, loss, (place(loss)) / len(points), row)
+            _title(axes, loss, place(loss) / len(points), row)
         labels = [f"{tracking.day(p.record)}\n{p.commit.hash[:7]}" for p in points]
         charts.label_ticks(axes, list(enumerate(labels)), 7)
         axes.yaxis.set_major_formatter(FuncFormatter(charts.as_change))

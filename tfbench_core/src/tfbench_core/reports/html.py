@@ -54,8 +54,9 @@ def render(
     listed = [row for row in rows if row.series]
     cards = _cards(listed, threshold)
     dates = sorted(result.started[:10] for result in results if result.started)
-    newest = [row.series.newest for row in rows if row.series] + [e.result for e in experiments]
-    ranking = machine_ranking.rank([row.series for row in listed if row.series])
+    series = [row.series for row in rows if row.series]
+    newest = [each.newest for each in series] + [each.result for each in experiments]
+    ranking = machine_ranking.rank(series)
     page: str = _template().render(
         total=len(ordinary),
         scenarios=len({result.id for result in ordinary}),

@@ -60,7 +60,9 @@ def _comparison(compared: sides.Compared) -> Element:
     lines += [f"{fact.label}: {fact.value}" for fact in changes(compared, but=())]
     account = "\n".join(filter(None, [*lines, comparison.caveat]))
     tag = _BY_EXIT.get(EXITS[comparison.verdict], "error")
-    if tag := "skipped" if comparison.verdict == "not_compared" else tag:
+    if comparison.verdict == "not_compared":
+        tag = "skipped"
+    if tag:
         _problem(case, tag, verdict, account)
     else:
         SubElement(case, "system-out").text = text.printable(account)
