@@ -104,7 +104,7 @@ def test_each_variant_is_held_against_its_own_baseline(make):
 def test_a_longer_time_is_a_loss_but_no_verdict(make):
     runs = [make(metrics={"wall_time": Metric(s, unit="s", better="lower")}) for s in (1.0, 2.0)]
     (row,) = overview.rows(runs, [], [], 0.05)
-    assert (row.news, row.ratio) == ("ok", 0.5)
+    assert (row.status, row.ratio) == ("ok", 0.5)
 
 
 def test_html_has_every_part_and_stands_alone(make, render):

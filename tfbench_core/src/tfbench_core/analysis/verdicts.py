@@ -114,7 +114,7 @@ class Comparison:
         return {key: pair for key, pair in self.differences.items() if key in _WORK}
 
     @property
-    def news(self) -> str:
+    def verdict_text(self) -> str:
         """The verdict as people write it."""
         return self.verdict.replace("_", " ")
 

@@ -46,7 +46,7 @@ def headline(compared: Sequence[Compared]) -> list[Block]:
     if len(compared) > 1:
         sentence = f"{worst.row.id}: {sentence}"
     own = {*worst.files, *worst.differences} - shared(compared)
-    return [Verdict(sentence, TONES[worst.row.news]), *changes(worst, but=own)]
+    return [Verdict(sentence, TONES[worst.row.verdict_text]), *changes(worst, but=own)]
 
 
 def _severity(each: Compared) -> tuple[int, float]:
@@ -86,9 +86,11 @@ def _table(compared: Sequence[Compared], threshold: float) -> Table:
 
 
 def _cells(row: Comparison, threshold: float, reach: float) -> Row:
-    tone, ratio = TONES[row.news], row.ratio
+    tone, ratio = TONES[row.verdict_text], row.ratio
     marks = {"different work": row.other_work, "scaled": row.scaled}
-    verdict = row.news + "".join(f" ({mark})" for mark, there in marks.items() if there and ratio)
+    verdict = row.verdict_text + "".join(
+        f" ({mark})" for mark, there in marks.items() if there and ratio
+    )
     return {
         "scenario": row.id,
         "verdict": Text(verdict, tone),

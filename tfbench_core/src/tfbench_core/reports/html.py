@@ -62,7 +62,7 @@ def render(
         scenarios=len({result.id for result in ordinary}),
         dates=list(dict.fromkeys(dates[:1] + dates[-1:])),
         machines=list(dict.fromkeys(filter(None, map(_machine, newest)))),
-        tally=overview.tally(rows, histories),
+        status_counts=overview.status_counts(rows, histories),
         histories=[_history(curve, number) for number, curve in enumerate(histories)],
         ranking=list(describe_machines(ranking)) if ranking else [],
         comparison=describe_comparisons(compared, threshold) if compared else [],
@@ -148,7 +148,7 @@ def _machine(result: Result) -> str:
 
 
 def _bars(rows: Sequence[OverviewRow]) -> dict[int, Bar]:
-    """A bar for each score that has others to be held against, by the `id` of its row.
+    """A bar for each score that has others to be compared with, by the `id` of its row.
 
     Bars share a scale only within a family, and never between scaled and full runs.
     """

@@ -52,7 +52,7 @@ def _run(name: str, result: Result) -> Element:
 
 
 def _comparison(compared: sides.Compared) -> Element:
-    comparison, verdict = compared.row, compared.row.news
+    comparison, verdict = compared.row, compared.row.verdict_text
     scaled = f" [scaled: {scaling(comparison)}]" if comparison.scaled else ""
     name = f"{comparison.id}{scaled} against {'side A' if comparison.method else 'the baseline'}"
     case = Element("testcase", name=text.one_line(name), classname="comparison")

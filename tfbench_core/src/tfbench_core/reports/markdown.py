@@ -37,7 +37,8 @@ def render(
     experiments, ordinary = answers.split(results)
     compared = sides.in_results(comparisons, baseline, results)
     rows = overview.rows(ordinary, baseline, compared, threshold)
-    counts = [f"{number:,} {news}" for news, number in overview.tally(rows, histories).items()]
+    by_status = overview.status_counts(rows, histories)
+    counts = [f"{number:,} {status}" for status, number in by_status.items()]
     counts += [text.count(len(experiments), "experiment")] if experiments else []
     lines = [f"### tfbench: {', '.join(counts)}", ""]
     if compared:

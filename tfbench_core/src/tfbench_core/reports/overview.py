@@ -1,4 +1,4 @@
-"""Where each scenario stands now, worst news first: the content of the reports that people read."""
+"""The rows of the HTML and Markdown reports: where each scenario stands now, the worst first."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tfbench_core.contract.result import Result
 from tfbench_core.reports import tracking
 from tfbench_core.results import extras, text
 
-# Each kind of news with its tone, worst first.
+# Each status that a row can have, with its tone, worst first.
 TONES = {
     "failed": "bad",
     "slower": "bad",
@@ -29,7 +29,7 @@ TONES = {
     "no slower": "good",
     "ok": "good",
 }
-_ORDER = {news: place for place, news in enumerate(TONES)}
+_ORDER = {status: place for place, status in enumerate(TONES)}
 _BY_STATUS = {"ok": "ok", "gate_failed": "gate failed", "skipped": "skipped"}
 
 
@@ -38,7 +38,7 @@ class OverviewRow:
     """A series, its comparison with the baseline, or both."""
 
     label: str
-    news: str
+    status: str
     series: Series | None = None
     metric: str | None = None
     score: Score | None = None
@@ -47,12 +47,12 @@ class OverviewRow:
 
     @property
     def tone(self) -> str:
-        return TONES[self.news]
+        return TONES[self.status]
 
     @property
     def outcome(self) -> str:
-        """The news, but for a failure its kind."""
-        return self.series.newest.status if self.series and self.news == "failed" else self.news
+        """The status, with a failure named by its kind, such as "oom"."""
+        return self.series.newest.status if self.series and self.status == "failed" else self.status
 
     @property
     def scaling(self) -> str:
@@ -86,20 +86,22 @@ def rows(
     for series in everything:
         newest = series.newest
         size = newest.id, scaling(newest)
-        # A scenario whose settings were edited is still held against its baseline; a variant not.
+        # A scenario whose settings were edited is still compared with its baseline.
+        # One of several variants is not.
         edited = [] if series.without("machine").distinct else pinned[*size, None]
         trend = follow(series, pinned[*size, choices(newest)] or edited)
         own = sides.stored_verdict(series.runs[-1], results)
         comparison = next((each for each in unshown if each.row == own), joined.get(newest.id))
         if comparison:
             unshown.remove(comparison)
-        news = _news(newest, comparison)
+        status = _status(newest, comparison)
         metric = main_metric(newest)
         score = scores(newest)[metric] if metric is not None else None
         label = _label(series, compared)
-        found.append(OverviewRow(label, news, series, metric, score, trend, comparison))
+        found.append(OverviewRow(label, status, series, metric, score, trend, comparison))
     found += [
-        OverviewRow(text.one_line(each.row.id), each.row.news, compared=each) for each in unshown
+        OverviewRow(text.one_line(each.row.id), each.row.verdict_text, compared=each)
+        for each in unshown
     ]
     return sorted(found, key=lambda row: _rank(row, threshold))
 
@@ -116,16 +118,16 @@ def _label(series: Series, compared: Sequence[Compared]) -> str:
     return f"{series.without(extras.SIDE).label}, {text.one_line(name)}"
 
 
-def _news(newest: Result, compared: Compared | None) -> str:
+def _status(newest: Result, compared: Compared | None) -> str:
     own = _BY_STATUS.get(newest.status, "failed")
     if compared and newest.measured:
-        return min(own, compared.row.news, key=_ORDER.__getitem__)
+        return min(own, compared.row.verdict_text, key=_ORDER.__getitem__)
     return own
 
 
 def _rank(row: OverviewRow, threshold: float) -> tuple[int, float]:
     loss = row.ratio if row.ratio is not None and row.ratio < 1 - threshold else 1
-    return _ORDER[row.news], loss
+    return _ORDER[row.status], loss
 
 
 def step_note(row: OverviewRow, threshold: float) -> str:
@@ -141,7 +143,7 @@ def step_note(row: OverviewRow, threshold: float) -> str:
     )
 
 
-def tally(found: Sequence[OverviewRow], histories: Sequence[Curve] = ()) -> dict[str, int]:
-    """How many rows and histories bring each kind of news, worst first."""
-    news = [*(row.news for row in found), *map(tracking.news, histories)]
-    return dict(Counter(sorted(news, key=_ORDER.__getitem__)))
+def status_counts(found: Sequence[OverviewRow], histories: Sequence[Curve] = ()) -> dict[str, int]:
+    """How many rows and histories have each status, worst first."""
+    statuses = [*(row.status for row in found), *map(tracking.status, histories)]
+    return dict(Counter(sorted(statuses, key=_ORDER.__getitem__)))

@@ -53,8 +53,8 @@ def _sentences(loss: Loss) -> list[str]:
     return [row.sentence(f"commit {short(loss.until)}", short(loss.since)), *loss.notes]
 
 
-def news(curve: Curve) -> str:
-    """Return a key of `overview.TONES`."""
+def status(curve: Curve) -> str:
+    """Return the status of a whole history, which is a key of `overview.TONES`."""
     calls = reversed(curve.of_kind("measurement", "failure", "unsettled"))
     newest = max(calls, key=lambda each: each.commit.number, default=None)
     if newest and newest.kind == "failure":
@@ -70,14 +70,14 @@ def title(curve: Curve) -> str:
 
 def summary(curve: Curve) -> Iterator[Block]:
     losses = [each for each in curve.losses if curve.status(each) == "open"]
-    if news(curve) == "failed":
+    if status(curve) == "failed":
         yield Verdict("The newest commit could not be measured.", "bad")
     elif losses:
         verb = "has" if len(losses) == 1 else "have"
         yield Verdict(
             f"{count(len(losses), 'confirmed slowdown')} {verb} not been regained.", "bad"
         )
-    elif news(curve) == "inconclusive":
+    elif status(curve) == "inconclusive":
         yield Verdict("It is not clear whether the newest commit has lost speed.", "doubt")
     else:
         yield Verdict("No confirmed slowdown is open.", "good")
@@ -136,8 +136,8 @@ def events(curve: Curve) -> Iterator[Block]:
 def _event(record: Record, curve: Curve) -> Row:
     commit, ratio = record.culprit or record.commit, record.ratio
     if record.is_loss:
-        status = curve.status(record)
-        event = Text("slower" if status == "open" else f"slower, {status}", _TONES[status])
+        state = curve.status(record)
+        event = Text("slower" if state == "open" else f"slower, {state}", _TONES[state])
     elif record.kind == "failure":
         event = Text("not measured", "bad")
     elif record.kind == "unsettled":
