@@ -174,7 +174,7 @@ def test_an_old_version_is_installed_apart_from_the_users(tmp_path, monkeypatch)
         assert (folder / "keras" / "__init__.py").exists()
     assert not folder.exists()
     hostile = old_packages.restored(RunOptions(), {"keras": "1 --pre"}, {"keras": "3"}, None, 1)
-    with pytest.raises(old_packages.CannotBeHad, match="not those of releases"), hostile:
+    with pytest.raises(old_packages.PackagesUnavailable, match="not those of releases"), hostile:
         pass
 
 

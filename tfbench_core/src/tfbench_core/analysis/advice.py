@@ -59,71 +59,71 @@ class Evidence:
     """Seconds per epoch, by name."""
 
 
-def suggest(finding: Finding, seen: Evidence) -> list[Advice]:
+def suggest(finding: Finding, facts: Evidence) -> list[Advice]:
     parts = {
-        "compile": _for_compile(seen),
-        "input": _for_input(seen),
-        "overhead": _for_overhead(seen),
-        "compute": _for_compute(seen),
+        "compile": _for_compile(facts),
+        "input": _for_input(facts),
+        "overhead": _for_overhead(facts),
+        "compute": _for_compute(facts),
     }
     found = list(parts.pop(finding.bottleneck))
     parts.pop("compute", None)
     for name, tips in parts.items():  # worth a line even when they are not the bottleneck
         if finding.shares.get(name, 0) > (MINOR if name == "compile" else 2 * MINOR):
             found += islice(tips, 1)
-    in_steps = [*_for_callbacks(seen), *_for_memory(seen), *found]
-    most_of_a_step = seen.job_shares.get("steps", 1) * max(finding.shares.values())
-    beside = sorted(_beside_the_steps(seen), key=lambda each: -each[0])
-    first = [tip for share, tip in beside if share > most_of_a_step]
-    return [*first, *in_steps, *(tip for _, tip in beside[len(first) :])]
+    in_steps = [*_for_callbacks(facts), *_for_memory(facts), *found]
+    most_of_a_step = facts.job_shares.get("steps", 1) * max(finding.shares.values())
+    outside = sorted(_outside_the_steps(facts), key=lambda each: -each[0])
+    first = [tip for share, tip in outside if share > most_of_a_step]
+    return [*first, *in_steps, *(tip for _, tip in outside[len(first) :])]
 
 
-def _beside_the_steps(seen: Evidence) -> Iterator[tuple[float, Advice]]:
+def _outside_the_steps(facts: Evidence) -> Iterator[tuple[float, Advice]]:
     """Yield advice on the job's other large parts, each with its share."""
     fixes = {
         "validation": "Give it larger batches, validate less often, or use fewer examples.",
         "other": "That is the loop's own code beside its steps, such as saving or logging.",
     }
-    ends = seen.callbacks_of_epochs
-    if ends and not any(_for_callbacks(seen)):
+    ends = facts.callbacks_of_epochs
+    if ends and not any(_for_callbacks(facts)):
         name = max(ends, key=ends.__getitem__)
         fixes["callbacks"] = (
             f"{name} takes {quantity(ends[name], 's')} of each epoch. Make it cheaper, or let it "
             "act less often."
         )
     for part, fix in fixes.items():
-        if (share := seen.job_shares.get(part, 0)) > 2 * MINOR:
+        if (share := facts.job_shares.get(part, 0)) > 2 * MINOR:
             yield share, Advice(f"The job spends {share:.0%} of its time on {PARTS[part]}. {fix}")
 
 
-def _for_callbacks(seen: Evidence) -> Iterator[Advice]:
-    for name, seconds in sorted(seen.callbacks.items(), key=lambda each: -each[1]):
-        if seconds > MINOR * seen.times.real:
+def _for_callbacks(facts: Evidence) -> Iterator[Advice]:
+    for name, seconds in sorted(facts.callbacks.items(), key=lambda each: -each[1]):
+        if seconds > MINOR * facts.times.real:
             yield Advice(
                 f"The callback {name} takes {quantity(seconds, 's')} of each step. Make it "
                 "cheaper, or let it act once an epoch."
             )
 
 
-def _for_memory(seen: Evidence) -> Iterator[Advice]:
-    if seen.leaking_part:
-        yield Advice(seen.leaking_part)
-    if seen.leak and not seen.retracing:  # Retracing keeps graphs, which looks like a leak.
-        doubt = "Unless a cache is filling, memory" if seen.may_be_a_cache else "Memory"
+def _for_memory(facts: Evidence) -> Iterator[Advice]:
+    if facts.leaking_part:
+        yield Advice(facts.leaking_part)
+    if facts.leak and not facts.retracing:  # Retracing keeps graphs, which looks like a leak.
+        doubt = "Unless a cache is filling, memory" if facts.may_be_a_cache else "Memory"
         yield Advice(
-            f"{doubt} leaks: each step keeps {quantity(seen.leak, 'bytes')}. Look for a list or a "
+            f"{doubt} leaks: each step keeps {quantity(facts.leak, 'bytes')}. Look for a list or a "
             "callback that keeps batches or outputs."
         )
-    if seen.pool_gain:
+    if facts.pool_gain:
         yield Advice(
-            f"Each step has {number(round(seen.page_faults))} page faults. Keep freed memory, to "
-            f"save them: about {faster(seen.pool_gain)}.",
+            f"Each step has {number(round(facts.page_faults))} page faults. Keep freed memory, to "
+            f"save them: about {faster(facts.pool_gain)}.",
             {"allocator": "pool"},
         )
 
 
-def _for_compile(seen: Evidence) -> Iterator[Advice]:
-    if not (found := seen.retracing):
+def _for_compile(facts: Evidence) -> Iterator[Advice]:
+    if not (found := facts.retracing):
         return
     built = "XLA compiled the step" if found.by_xla else "The step was traced"
     cause = f"What varies is {'; and '.join(found.varies)}. " if found.varies else ""
@@ -134,7 +134,7 @@ def _for_compile(seen: Evidence) -> Iterator[Advice]:
             "input_signature with None for each size that varies."
         )
     yield Advice(f"{built} {found.times:,} times in {found.steps:,} steps. {cause}{fix}")
-    if found.by_xla and _has_graphs_without_xla(seen.settings):
+    if found.by_xla and _has_graphs_without_xla(facts.settings):
         yield Advice("Without XLA, one graph serves every shape.", {"xla": False})
 
 
@@ -143,11 +143,11 @@ def _has_graphs_without_xla(s: Settings) -> bool:
     return bool(s["backend"] == "tensorflow")
 
 
-def _for_overhead(seen: Evidence) -> Iterator[Advice]:
-    times, s = seen.times, seen.settings
-    changes = {key: value for key, value in seen.fusing.items() if s[key] != value}
+def _for_overhead(facts: Evidence) -> Iterator[Advice]:
+    times, s = facts.times, facts.settings
+    changes = {key: value for key, value in facts.fusing.items() if s[key] != value}
     gain = times.model / (times.model - times.dispatch)
-    if seen.has_eager_loop:
+    if facts.has_eager_loop:
         yield Advice(
             f"Put the step into a tf.function: {faster(gain)} on a cached batch. `tfbench tune` "
             "checks whether it then computes the same, and writes the change."
@@ -158,9 +158,9 @@ def _for_overhead(seen: Evidence) -> Iterator[Advice]:
     yield _larger_batch(s, "Do more work in each step.")
 
 
-def _for_compute(seen: Evidence) -> Iterator[Advice]:
-    s, utilisation = seen.settings, seen.utilisation
-    top = next(iter(profiles.largest_first(seen.profile.layers)), None)
+def _for_compute(facts: Evidence) -> Iterator[Advice]:
+    s, utilisation = facts.settings, facts.utilisation
+    top = next(iter(profiles.largest_first(facts.profile.layers)), None)
     if top and top.share > _STANDS_OUT and top.name not in (FUSED, OTHER):
         name = f"{top.name} ({top.type})" if top.type else f"The {top.name}"
         yield Advice(f"{name} takes {top.share:.0%} of the model's time, so look there first.")
@@ -188,8 +188,8 @@ def _larger_batch(s: Settings, why: str) -> Advice:
     return Advice(f"{why} It changes the maths.", {"batch_size": 4 * s["batch_size"]})
 
 
-def _for_input(seen: Evidence) -> Iterator[Advice]:
-    stages = seen.profile.stages
+def _for_input(facts: Evidence) -> Iterator[Advice]:
+    stages = facts.profile.stages
     timed = [each for each in profiles.largest_first(stages) if each.share and each.kind != "other"]
     slow = timed[:1] + [each for each in timed[1:] if each.share >= _STANDS_OUT]
     for stage in slow:
@@ -200,10 +200,10 @@ def _for_input(seen: Evidence) -> Iterator[Advice]:
     if not any(stage.kind in _FED_BY_KERAS for stage in stages):
         # Only what follows the slow stages can hide them.
         behind = stages[max(stage.position for stage in slow) :] if slow else stages
-        if not (seen.times.overlapped or _has(behind, "prefetch")):
+        if not (facts.times.overlapped or _has(behind, "prefetch")):
             yield _prefetch(stages)
-        if not (seen.settings["cache"] or _has(behind, "cache")):
-            yield from _cache(seen, slow)
+        if not (facts.settings["cache"] or _has(behind, "cache")):
+            yield from _cache(facts, slow)
     yield Advice("See the rate that perfect input would give.", {"feed": "cached"})
 
 
@@ -248,17 +248,17 @@ def _prefetch(stages: Sequence[StageTime]) -> Advice:
     return Advice("End the dataset with .prefetch(tf.data.AUTOTUNE), to overlap it with the step.")
 
 
-def _cache(seen: Evidence, slow: Sequence[StageTime]) -> Iterator[Advice]:
+def _cache(facts: Evidence, slow: Sequence[StageTime]) -> Iterator[Advice]:
     text = "If the data fits in memory, cache it. That helps from the second epoch on."
-    if _has(seen.profile.stages, "cache"):
-        if slow and not seen.random_input:
+    if _has(facts.profile.stages, "cache"):
+        if slow and not facts.random_input:
             yield Advice(f"If the data still fits, move the cache behind {slow[0].name}.")
-    elif seen.random_input and seen.settings["data"] != "imagenet":  # It caches raw records.
+    elif facts.random_input and facts.settings["data"] != "imagenet":  # It caches raw records.
         yield Advice(
             f"{text} Put .cache() ahead of the shuffling and the random augmentation: the "
             "setting would freeze them, which changes what the model learns."
         )
-    elif _has(seen.profile.stages, "repeat"):  # The setting would cache after the repeat.
+    elif _has(facts.profile.stages, "repeat"):  # The setting would cache after the repeat.
         yield Advice(f"{text} Put .cache() after the slow stages, and .repeat() after that.")
     else:
         yield Advice(text, {"cache": True})

@@ -123,7 +123,7 @@ class Search:
                 return Found("out of time", *self._bounds(end))
 
     def _step(self, end: int) -> Found | None:
-        """One move, in the gap between measured commits where the most is lost."""
+        """Measure further in the gap between measured commits where the most speed is lost."""
         levels = self.levels()
         # One commit is to blame if it alone passes the threshold, or has most of a small loss.
         least_loss = min(-self._log_threshold or math.inf, -_MAIN_SHARE * levels[end])

@@ -133,7 +133,10 @@ def compare_pairs(
 
 @dataclass(frozen=True)
 class _Samples:
-    """A row that can be judged. In `oriented`, the second over the first is better above 1."""
+    """A row that can be judged.
+
+    `oriented` has both sides' values, in the order that makes a ratio above 1 an improvement.
+    """
 
     row: Comparison
     oriented: tuple[list[float], list[float]]
@@ -154,7 +157,7 @@ def _match(
     if not new:
         return replace(row, verdict="missing", message="The new side has no result for it.")
     everything = new
-    base, new = pooling.apart(base, new)
+    base, new = pooling.without_shared_runs(base, new)
     if not new:
         if conflict := pooling.pool(everything, "new").conflict:
             return replace(row, verdict="refused", message=conflict)
@@ -224,8 +227,8 @@ def _sample(
         return replace(row, verdict="gate_failed" if overruled else verdict).noting(why, missed)
 
     other_rate = job_parts.rate_conflict(base, new, metric)
-    unasked = differences.unasked(base, new, side_by_side=in_pairs)
-    if conflict := differences.scale_conflict(base, new, excused) or other_rate or unasked:
+    conditions = differences.condition_conflict(base, new, side_by_side=in_pairs)
+    if conflict := differences.scale_conflict(base, new, excused) or other_rate or conditions:
         return unjudged("refused", conflict)
     backends = {str(side.settings.get("backend")) for side in (base, new)}
     if metric == "peak_device_memory" and len(backends) > 1 and "jax" in backends:
@@ -246,7 +249,7 @@ def _sample(
     for name, side in (("new", new), ("base", base)):
         if doubt := extras.doubts(side).get(metric):
             return unjudged("inconclusive", f"The {name} side's {metric} proves nothing. {doubt}")
-    if why := evidence.uncounted(row, base, new):
+    if why := evidence.count_conflict(row, base, new):
         return unjudged("inconclusive", why)
     better = summaries[0].better if summaries else definition(metric).better
     if better not in ("higher", "lower"):
@@ -281,7 +284,7 @@ def _judge(
             row = row.noting(f"Among {scenarios} scenarios, this difference may be chance.")
         test = statistics.paired if samples.in_pairs else statistics.welch
         estimator = partial(test, confidence=1 - alpha / scenarios)
-        row = side_effects.watched(row, *samples.results, estimator, threshold)
+        row = side_effects.with_side_effects(row, *samples.results, estimator, threshold)
         if row.verdict == "inconclusive":
             level = alpha / scenarios if ratio < 1 - threshold else alpha
             row = _with_advice(row, samples, ratio, threshold, level)

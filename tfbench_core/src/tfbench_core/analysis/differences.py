@@ -31,7 +31,7 @@ def without_effect(base: Result, new: Result) -> dict[str, Any]:
     """Settings that were asked to differ and did not, each with the value that both ran with."""
     old, now = (identity.flat(identity.of(each).used) for each in (base, new))
     asked = differences(identity.flat(base.requested), identity.flat(new.requested))
-    if "xla" in asked:  # which turns this one off, unasked
+    if "xla" in asked:  # which turns this one off by itself
         asked.pop("persistent_batch_norm", None)
     shared = [key for key in asked if key in old and key in now]
     return {key: old[key] for key in shared if old[key] == now[key]}
@@ -59,10 +59,11 @@ def scale_conflict(base: Result, new: Result, excused: Collection[str] = ()) -> 
     return f"The sides were scaled down differently ({listed}). Give both the same with --set."
 
 
-def unasked(base: Result, new: Result, *, side_by_side: bool) -> str | None:
-    """Say why two results get no verdict, if they ran under conditions that nobody set apart.
+def condition_conflict(base: Result, new: Result, *, side_by_side: bool) -> str | None:
+    """Say why two results get no verdict, if their conditions differ and nobody asked for that.
 
-    A variable or a family's option may ask for anything. So may other code, on one machine.
+    A different variable or family's option could have caused any difference, so it counts as
+    asking. So does different code, if both ran on one machine.
     """
     if not (base.measured and new.measured):
         return None

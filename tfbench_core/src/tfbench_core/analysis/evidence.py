@@ -1,4 +1,4 @@
-"""Why figures that show a verdict may still not prove it."""
+"""Reasons to withdraw a verdict: too few steps, assumed counts, or a machine that drifted."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def too_few_steps(result: Result) -> int | None:
 
 
 def with_enough_steps(row: Comparison, new: Result) -> Comparison:
-    """For a gate: take back a pass that rests on too few steps."""
+    """Turn a pass into `inconclusive` if the new side timed too few steps."""
     steps = too_few_steps(new)
     if steps is None or row.verdict not in _PASSES or not is_of_speed(row):
         return row
@@ -51,7 +51,7 @@ def on_too_few_steps(steps: int, fix: str) -> str:
     )
 
 
-def uncounted(row: Comparison, base: Result, new: Result) -> str | None:
+def count_conflict(row: Comparison, base: Result, new: Result) -> str | None:
     """Why the sides' counts of examples, which were assumed, may not be alike."""
     kinds = {side.extras.get(extras.ASSUMED_COUNT) for side in (base, new)}
     other_code = any(key.startswith(("code", "git_", "inputs.")) for key in row.differences)
@@ -69,7 +69,7 @@ def uncounted(row: Comparison, base: Result, new: Result) -> str | None:
 def allowing_for_the_machine(
     row: Comparison, base: Result, new: Result, threshold: float
 ) -> Comparison:
-    """For runs that did not share the machine: keep a verdict only if that cannot explain it."""
+    """Keep the verdict on unpaired runs only if the machine's own speed cannot explain it."""
     if row.ratio is None or row.low is None or row.high is None or not is_of_speed(row):
         return row
     is_a_pass = row.verdict in _PASSES

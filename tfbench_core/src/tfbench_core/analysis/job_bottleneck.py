@@ -1,4 +1,4 @@
-"""Hold the bottleneck of a script's steps against the rest of its job."""
+"""Weigh the bottleneck of a script's steps against the other parts of its job."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tfbench_core.results.text import faster
 
 
 def shares(result: Result) -> dict[str, float]:
-    """Divide the training time, without the stalls, which are luck. It is empty with no job."""
+    """Each part's share of the training time, without the random stalls. Empty with no job."""
     if HEADLINE in doubts(result):
         return {}
     parts = job_parts.mean_parts(job_parts.jobs(*job_parts.without_shared_stalls(result)))

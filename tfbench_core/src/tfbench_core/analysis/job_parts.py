@@ -30,7 +30,7 @@ def mean_parts(of: Sequence[Projection]) -> dict[str, float]:
 
 
 def without_shared_stalls(*results: Result) -> list[Result]:
-    """Leave out the stalls in closing iterators, which are luck, unless some side has none."""
+    """Leave out the stalls in closing iterators, which are random, unless some side has none."""
     every = [job for result in results for job in jobs(result)]
     if not every or any(job.iterator_stalls is None for job in every):
         return list(results)

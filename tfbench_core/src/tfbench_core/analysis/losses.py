@@ -1,4 +1,4 @@
-"""Suspect a step or a creep in a curve, and judge the new pairs that confirm or clear it.
+"""Spot a sudden or gradual loss in a curve, and judge the new pairs that confirm or clear it.
 
 A suspicion costs only time, so it is raised easily. An alarm must be rare over hundreds of nights,
 so the confirmation allows a far smaller error rate than a single comparison does.
@@ -40,7 +40,7 @@ class Suspicion:
 def suspect(
     curve: Curve, commit: Commit, line: Collection[str], threshold: float
 ) -> Suspicion | None:
-    """Look at the points up to `commit`, and up to the last one that no known loss parts from it.
+    """Look for a drop that ends at `commit`, or else at the last point before the next known loss.
 
     `line` has the hashes of the commits on its branch.
     """
@@ -71,7 +71,7 @@ def _between_known_changes(curve: Curve, commit: Commit, line: Collection[str]) 
 
 
 def _drop(points: Sequence[Point], cleared: dict[str, str], threshold: float) -> Suspicion | None:
-    """Hold the last few points against the highest level that earlier ones surely had."""
+    """Compare the last few points with the highest level that earlier ones surely had."""
     bad = points[-1].commit
     # A few pairs may agree by chance. Only the anchor's own level is exact.
     usual = median([p.level.variance for p in points if p.level.variance] or [0.0])
@@ -85,7 +85,7 @@ def _drop(points: Sequence[Point], cleared: dict[str, str], threshold: float) ->
         start = end - size
         return (sums[end] - sums[start]) / size, max(0, variances[end] - variances[start]) / size**2
 
-    def surely(at: tuple[int, int]) -> float:
+    def lower_bound(at: tuple[int, int]) -> float:
         mean, variance = window(*at)
         return mean - _ERRORS_FOR_THE_BEST_LEVEL * math.sqrt(variance)
 
@@ -93,7 +93,7 @@ def _drop(points: Sequence[Point], cleared: dict[str, str], threshold: float) ->
     earlier = [(end, size) for size in _EARLIER_WINDOWS for end in range(size, others + 1)]
     if not earlier:
         return None
-    end, size = max(reversed(earlier), key=surely)
+    end, size = max(reversed(earlier), key=lower_bound)
     best, best_variance = window(end, size)
     settled = (
         n for n, p in enumerate(points, 1) if p.record.time <= cleared.get(p.commit.hash, "")
@@ -122,7 +122,7 @@ def largest_step(values: Sequence[float]) -> tuple[int, float]:
     return best, height(best)
 
 
-def summed_up(
+def mean_ratio(
     ratios: Sequence[float], expected: float | None, alpha: float = statistics.ALPHA
 ) -> Ratio:
     """Return the ratio of two or more pairs. `expected` is as for `statistics.paired`."""
@@ -134,15 +134,17 @@ def summed_up(
 def judge(
     ratios: Sequence[float], expected: float | None, threshold: float
 ) -> Literal["confirmed", "cleared"] | None:
-    """Call it after each pair. None asks for another."""
+    """Say whether the pairs so far confirm or clear a loss. None means that more are needed."""
     pairs, early = len(ratios), expected is not None
     if not sequential.is_look(pairs, early):
         return None
     alpha = sequential.alpha_at(pairs, early)
-    strict = summed_up(ratios, expected, _STRICTNESS * alpha)
+    strict = mean_ratio(ratios, expected, _STRICTNESS * alpha)
     if strict.high < 1 and strict.ratio < 1 - threshold:
         return "confirmed"
     is_small = fmean(map(math.log, ratios)) > math.log(1 - threshold)
-    if summed_up(ratios, expected, alpha).low > 1 - threshold or (pairs >= MOST_PAIRS and is_small):
+    if mean_ratio(ratios, expected, alpha).low > 1 - threshold or (
+        pairs >= MOST_PAIRS and is_small
+    ):
         return "cleared"
     return None

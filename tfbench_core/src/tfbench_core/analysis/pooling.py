@@ -13,7 +13,7 @@ from tfbench_core.results import identity
 from tfbench_core.results.identity import has_steps_only
 from tfbench_core.results.text import count
 
-_ONE_SITTING = timedelta(hours=1)
+_RECENT = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ def by_id(results: Iterable[Result]) -> dict[str, list[Result]]:
     return groups
 
 
-def apart(base: Sequence[Result], new: Sequence[Result]) -> tuple[list[Result], list[Result]]:
+def without_shared_runs(
+    base: Sequence[Result], new: Sequence[Result]
+) -> tuple[list[Result], list[Result]]:
     """Both sides, with no run on both. The new side is empty if it was never run again.
 
     A baseline is often a copy of a run that still lies in the new side's folder, where it would
@@ -97,7 +99,7 @@ def pool(results: Sequence[Result], side: str) -> Pool:
         replaced_by["kind of rate"] = []
     notes, same = [], len(kept)
     if side == "new":
-        kept = [result for result in kept if _is_of_one_sitting(result, newest)]
+        kept = [result for result in kept if _is_recent(result, newest)]
     if earlier := same - len(kept):
         notes.append(f"Left out on the new side: {count(earlier, 'earlier run')} of the same code.")
     if len(kept) > 1:
@@ -117,11 +119,11 @@ def pool(results: Sequence[Result], side: str) -> Pool:
     return Pool(pooled, tuple(notes))
 
 
-def _is_of_one_sitting(result: Result, newest: Result) -> bool:
+def _is_recent(result: Result, newest: Result) -> bool:
     """The same code may have become slower since an earlier night, through its data or packages."""
     with suppress(ValueError, TypeError):
         then, now = (datetime.fromisoformat(each.started) for each in (result, newest))
-        return now - then <= _ONE_SITTING
+        return now - then <= _RECENT
     return True
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfbench_core.analysis import differences, statistics, step_rate
+from tfbench_core.analysis import statistics, step_rate
+from tfbench_core.analysis.differences import condition_conflict
 from tfbench_core.analysis.verdicts import THRESHOLD
 from tfbench_core.contract.result import HEADLINE, Metric, Result
 from tfbench_core.results import exits, identity
@@ -132,8 +133,8 @@ def _comparable(cells: Sequence[Cell]) -> Iterator[Cell]:
     """Yield the cells that ran as those before them did, and note why any other has no rank."""
     kept: list[Cell] = []
     for cell in sorted(cells, key=lambda cell: cell.result.settings.get("device") == "cpu"):
-        unasked = (differences.unasked(k.result, cell.result, side_by_side=True) for k in kept)
-        if why := next(filter(None, unasked), None):
+        conflicts = (condition_conflict(k.result, cell.result, side_by_side=True) for k in kept)
+        if why := next(filter(None, conflicts), None):
             cell.row.notes.append(f"It has no rank. {why}")
         else:
             kept.append(cell)

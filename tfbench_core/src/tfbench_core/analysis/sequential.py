@@ -1,8 +1,9 @@
 """When to stop adding pairs.
 
 Testing at 95% after every pair would sooner or later find a difference in pure noise. So the pairs
-are looked at on a schedule, and each look spends a share of what is left of the 5%. However long
-the run, the chance that any look's interval misses the true ratio stays below 5%.
+are looked at on a schedule, and each look spends a share of what is left of the 5% (alpha
+spending). However long the run, the chance that any look's interval misses the true ratio stays
+below 5%.
 
 Where the pairs' scatter is known beforehand, the schedule starts `early`, at two pairs.
 """
@@ -51,7 +52,7 @@ def alpha_at(pairs: int, early: bool = False) -> float:
 def settles(
     pairs: int, verdict: str, ratio: float | None, threshold: float, early: bool = False
 ) -> bool:
-    """Whether to stop, which only a look may. A gain that may yet prove to be `faster` does not."""
+    """Whether to stop: only at a look, and not while a gain may yet prove to be `faster`."""
     promising = verdict == "no_slower" and ratio is not None and ratio > 1 + threshold
     return is_look(pairs, early) and verdict != "inconclusive" and not promising
 

@@ -1,4 +1,4 @@
-"""What a comparison watches beside its metric: set-up time, peak memory and leaks.
+"""What a comparison checks besides its metric: set-up time, peak memory and leaks.
 
 These can make a verdict `slower`, or add a note to it. Their noise never takes a verdict away.
 """
@@ -23,7 +23,7 @@ _LEAST_LEAK = 16 * 2**10  # bytes a step
 _MEMORY = {"peak_host_memory": "Peak memory", "peak_device_memory": "Peak device memory"}
 
 
-def watched(
+def with_side_effects(
     row: Comparison, base: Result, new: Result, estimate: Estimator, threshold: float
 ) -> Comparison:
     if row.metric != HEADLINE or min(len(base.trials), len(new.trials)) < 2:

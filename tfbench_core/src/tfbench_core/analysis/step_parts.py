@@ -78,10 +78,10 @@ def on_fusion(profile: Profile) -> Iterator[str]:
         )
 
 
-def pool_gain(seen: Result, real: Result) -> float | None:
-    """What the pool gave over the user's own allocator, where page faults explain a clear gain."""
-    gain = (real.value() or 0) / (seen.value() or math.inf)
-    before, after = (each.value("page_faults_per_step") or 0 for each in (seen, real))
+def pool_gain(first: Result, real: Result) -> float | None:
+    """The speed-up from the pool allocator, if it is clear and fewer page faults explain it."""
+    gain = (real.value() or 0) / (first.value() or math.inf)
+    before, after = (each.value("page_faults_per_step") or 0 for each in (first, real))
     return gain if gain > _CLEAR_GAIN and before - after > step_rate.MANY_FAULTS else None
 
 

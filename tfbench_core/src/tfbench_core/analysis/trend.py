@@ -20,7 +20,7 @@ _CLEAR_STEP = 3.0
 
 @dataclass(frozen=True)
 class Point:
-    """A run over the reference. Above 1 is better, and a run with no score has no ratio."""
+    """A run's ratio to the reference. Above 1 is better, and a run with no score has no ratio."""
 
     run: Result
     ratio: float | None = None
@@ -60,9 +60,9 @@ def main_metric(result: Result) -> str | None:
 
 
 def follow(series: Series, baseline: Sequence[Result]) -> Trend | None:
-    """`baseline` holds the pinned results that the series may be held against.
+    """`baseline` holds the pinned results that the series may be compared with.
 
-    None when there is nothing to hold the series against.
+    None when there is nothing to compare the series with.
     """
     metric = next(filter(None, map(main_metric, reversed(series.runs))), None)
     if metric is None:

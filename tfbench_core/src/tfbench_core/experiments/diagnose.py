@@ -69,20 +69,20 @@ def diagnose(setup: Setup, *, budget: float = BUDGET) -> Diagnosis:
         raise BenchmarkError(
             f"One trial of {variants.start.id} outlasted the budget. Raise --budget."
         ) from None
-    seen = job.result
-    fusing = _fusing(seen, require_steps(seen, _TITLES["real"]))
+    first = job.result
+    fusing = _fusing(first, require_steps(first, _TITLES["real"]))
     is_portable = BACKENDS[variants.start.scenario.backend].keras_only
     if variants.start.entry.is_script or is_portable:  # These keep their own loops.
         del fusing["workload"]
     if is_portable:  # There, eager=false would compile the step, and so change its kernels.
         del fusing["eager"]
-    if (whole := seen.trials[0].job) and whole.main_call > 1:  # All variants time the same call.
+    if (whole := first.trials[0].job) and whole.main_call > 1:  # All variants time the same call.
         variants.given["call"] = whole.main_call
     pace = _PACE if variants.options.pace else None
     try:
-        with _traced_step(variants, seen) as traced:
-            parts = _parts(variants, seen, fusing, can_be_traced=bool(traced))
-            _time_the_parts(variants, parts, traced, profiles.of(seen), pace, timed)
+        with _traced_step(variants, first) as traced:
+            parts = _parts(variants, first, fusing, can_be_traced=bool(traced))
+            _time_the_parts(variants, parts, traced, profiles.of(first), pace, timed)
         found = _answer(variants, job, timed, fusing)
         found = replace(found, advice=advice_trials.tried(found.advice, variants, pace))
     except OutOfTime:
@@ -98,63 +98,63 @@ def diagnose(setup: Setup, *, budget: float = BUDGET) -> Diagnosis:
 
 
 def _answer(variants: Variants, job: Job, timed: _Timed, fusing: Changes) -> Diagnosis:
-    seen, parts = job.result, profiles.of(job.result)
+    first, profile = job.result, profiles.of(job.result)
     found = Diagnosis(
-        id=seen.id,
+        id=first.id,
         bottleneck=UNKNOWN,
         summary="Only the run as it is was timed, and not its parts.",
         available=0.0,
         ceiling={},
         shares={},
         share_intervals={},
-        job_shares=job_bottleneck.shares(seen),
+        job_shares=job_bottleneck.shares(first),
         method=timed.method,
-        evidence=dict.fromkeys(RUNS) | {"real": _evidence(seen)},
+        evidence=dict.fromkeys(RUNS) | {"real": _evidence(first)},
         advice=[],
-        layers=profiles.largest_first(parts.layers),
-        stages=profiles.largest_first(parts.stages) if parts.step else [],
-        retracing=profiles.retracing(seen),
-        memory_growth_per_step=seen.value("memory_growth_per_step")
-        if LEAK in seen.extras
+        layers=profiles.largest_first(profile.layers),
+        stages=profiles.largest_first(profile.stages) if profile.step else [],
+        retracing=profiles.retracing(first),
+        memory_growth_per_step=first.value("memory_growth_per_step")
+        if LEAK in first.extras
         else None,
-        flops=seen.extras.get(FLOPS),
-        top_ops=seen.extras.get(TOP_OPS, []),
+        flops=first.extras.get(FLOPS),
+        top_ops=first.extras.get(TOP_OPS, []),
         profile=str(job.trace) if job.trace else None,
-        scaled=seen.scaled,
+        scaled=first.scaled,
         notes=variants.notes,
     )
-    return _with_parts(found, variants, seen, timed.runs, fusing) if timed.runs else found
+    return _with_parts(found, variants, first, timed.runs, fusing) if timed.runs else found
 
 
 def _with_parts(
-    found: Diagnosis, variants: Variants, seen: Result, runs: dict[str, Result], fusing: Changes
+    found: Diagnosis, variants: Variants, first: Result, runs: dict[str, Result], fusing: Changes
 ) -> Diagnosis:
-    parts = profiles.of(seen)
+    profile = profiles.of(first)
     real, step = runs["real"], require_steps(runs["real"], _TITLES["real"])
-    times, rounds = step_parts.times_of(runs, parts), step_parts.each_round(runs, parts)
-    of_steps, flops = bottleneck.find(times), seen.extras.get(FLOPS)
+    times, rounds = step_parts.times_of(runs, profile), step_parts.each_round(runs, profile)
+    of_steps, flops = bottleneck.find(times), first.extras.get(FLOPS)
     finding = job_bottleneck.find(of_steps, found.job_shares)
     known = advice.Evidence(
         times=times,
         settings=real.settings,
         fusing=fusing,
         has_eager_loop=_has_eager_loop(variants, real),
-        leaking_part=seen.extras.get(LEAKING_PART),
-        profile=parts,
+        leaking_part=first.extras.get(LEAKING_PART),
+        profile=profile,
         retracing=profiles.retracing(real),
         utilisation=flops and flops["utilisation"],
-        random_input=bool(seen.extras.get(RANDOM_INPUT)),
-        pool_gain=step_parts.pool_gain(seen, real),
-        page_faults=seen.value("page_faults_per_step") or 0,
+        random_input=bool(first.extras.get(RANDOM_INPUT)),
+        pool_gain=step_parts.pool_gain(first, real),
+        page_faults=first.value("page_faults_per_step") or 0,
         leak=found.memory_growth_per_step,
-        may_be_a_cache=seen.extras.get(LEAK) != "leak",
+        may_be_a_cache=first.extras.get(LEAK) != "leak",
         callbacks=step_parts.callbacks(real, "step"),
         job_shares=found.job_shares,
-        callbacks_of_epochs=step_parts.callbacks(seen, "epoch"),
+        callbacks_of_epochs=step_parts.callbacks(first, "epoch"),
     )
     variants.note(fairness.short_trials(runs.values()))
     variants.note(step_parts.doubts(real, times, rounds))
-    variants.note(step_parts.on_fusion(parts))
+    variants.note(step_parts.on_fusion(profile))
     evidence = {name: runs.get(name) for name in RUNS} | {"cached": runs.get("cached", real)}
     return replace(
         found,
@@ -208,15 +208,15 @@ def _has_eager_loop(variants: Variants, result: Result) -> bool:
 
 
 @contextmanager
-def _traced_step(variants: Variants, seen: Result) -> Iterator[dict[str, str]]:
+def _traced_step(variants: Variants, first: Result) -> Iterator[dict[str, str]]:
     """Yield the files in which a script's eager step is a tf.function. No setting can do that."""
-    if not (_has_eager_loop(variants, seen) and can_be_edited(variants)):
+    if not (_has_eager_loop(variants, first) and can_be_edited(variants)):
         yield {}
         return
     with closing(Versions(variants)) as versions:
         try:
             check = versions.check([], {}, max(1.0, variants.budget.left / 3))
-            changes = loop_changes.tracing(check, versions.sources, seen.settings)
+            changes = loop_changes.tracing(check, versions.sources, first.settings)
             edits = [edit for change in changes if change.part == "eager" for edit in change.edits]
         except CheckFailed:
             edits = []
@@ -224,34 +224,34 @@ def _traced_step(variants: Variants, seen: Result) -> Iterator[dict[str, str]]:
 
 
 def _parts(
-    variants: Variants, seen: Result, fusing: Changes, *, can_be_traced: bool
+    variants: Variants, first: Result, fusing: Changes, *, can_be_traced: bool
 ) -> dict[str, Changes]:
     """The changes that make each run."""
     parts: dict[str, Changes] = {"real": {}}
-    if seen.settings["feed"] == "cached":
+    if first.settings["feed"] == "cached":
         variants.notes.append("With feed=cached the run reads no input, so none was timed.")
     elif variants.is_fixed({"feed": "cached"}):
         raise BenchmarkError(
-            f"The input of {seen.id} cannot be separated from its step, so there is no diagnosis. "
+            f"The input of {first.id} cannot be separated from its step, so there is no diagnosis. "
             "`tfbench run --profile` shows its ops."
         )
     else:
-        no_rewrite = {"precision": "fp32"} if seen.settings["precision"] == "amp" else {}
+        no_rewrite = {"precision": "fp32"} if first.settings["precision"] == "amp" else {}
         parts |= {"cached": _CACHED, "input": _NO_MODEL | _NO_TRAINING | no_rewrite}
     fused = _CACHED | fusing
     if not variants.start.pace and not variants.start.scenario.seconds:
-        fused |= step_rate.length(step_rate.timed_steps(seen.trials[0]), fusing["steps_per_call"])
-    if (step_rate.step_time(seen) or 0) >= _LONG_STEP and not seen.settings["eager"]:
+        fused |= step_rate.length(step_rate.timed_steps(first.trials[0]), fusing["steps_per_call"])
+    if (step_rate.step_time(first) or 0) >= _LONG_STEP and not first.settings["eager"]:
         variants.notes.append("The step is too long for dispatch to matter, so that was not timed.")
     elif can_be_traced:
         parts[_FUSED] = _CACHED
-    elif seen.settings["eager"] and "eager" not in fusing:
+    elif first.settings["eager"] and "eager" not in fusing:
         variants.notes.append(f"{_NOT_FUSED} It runs op by op: try --set xla=true.")
     elif variants.allows(fused):
         parts[_FUSED] = fused
     else:
         variants.notes.append(_NOT_FUSED)
-        if _has_eager_loop(variants, seen):
+        if _has_eager_loop(variants, first):
             variants.notes.append("The loop is eager. @tf.function on its step is often faster.")
     return parts
 

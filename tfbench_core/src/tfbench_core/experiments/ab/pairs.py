@@ -65,7 +65,7 @@ class Interleaving:
         self._rounds.budget, self._rounds.pace = budget, length.pace if length else {}
 
     def run(self) -> Comparison:
-        """It finishes both jobs."""
+        """Add pairs until there is an answer, and finish both jobs however that ends."""
         was_interrupted = True
         try:
             self._add_pairs()

@@ -90,7 +90,7 @@ class Commits:
         return [] if self._may_pool else sides.rounds.notes
 
     def pair(self, a: str, b: str, *, backwards: bool) -> Pair:
-        """Raises Unusable or OutOfTime."""
+        """Time one new pair of the two commits. Raises Unusable or OutOfTime."""
         plans = self._plans(a, b)
         first, second = jobs = [self._setup.jobs(plan)[0] for plan in plans]
         rounds = Rounds(plans, metric=self._metric, asked=self._method, budget=self._budget)

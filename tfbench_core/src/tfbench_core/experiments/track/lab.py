@@ -59,7 +59,10 @@ def describe(origin: Path, commit: str) -> Commit:
 
 
 class Lab:
-    """`machine` and `packages` are those of the last pair's new side. Raises UsageError."""
+    """Times pairs of commits for `track`, and bisects a loss. Creating one may raise UsageError.
+
+    `machine` and `packages` are those of the last pair's new side.
+    """
 
     def __init__(
         self,
@@ -109,7 +112,7 @@ class Lab:
     ) -> Generator[Pair, None, None]:
         """Yield pairs until the budget ends. `base` may run on other packages.
 
-        Close it in the end. Raises DoesNotRun, and CannotBeHad for the packages.
+        Close it in the end. Raises DoesNotRun, and PackagesUnavailable for the packages.
         """
         with self._commits(base, commit, on_packages=on_packages) as commits:
             if base != commit:
@@ -119,7 +122,7 @@ class Lab:
                     return
                 old, new = (job.result for job in commits.last)
                 if on_packages and old_packages.of(old.environment) != on_packages:
-                    raise old_packages.CannotBeHad("the old side ran on other versions")
+                    raise old_packages.PackagesUnavailable("the old side ran on other versions")
                 self.machine = machines.title(new)
                 self.packages = old_packages.of(new.environment)
                 yield pair

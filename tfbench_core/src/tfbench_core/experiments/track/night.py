@@ -25,29 +25,39 @@ _LINK_ERROR, _LEAST_LINK_PAIRS, _MOST_LINK_PAIRS = 0.004, 16, 96
 
 
 class Night:
-    """`blank` has what all of this call's records share, and `save` stores one."""
+    """The state of one call of `track`, which is usually a nightly job.
+
+    `template` has the fields that all of this call's records share, and `save` stores a record.
+    """
 
     def __init__(
         self,
         lab: Lab,
-        blank: Record,
+        template: Record,
         records: Sequence[Record],
         save: Callable[[Record], None],
         *,
         pairs: int = PAIRS,
         threshold: float = losses.THRESHOLD,
     ) -> None:
-        self.lab, self.blank, self.commit, self.threshold = lab, blank, blank.commit, threshold
+        self.lab, self.template, self.commit, self.threshold = (
+            lab,
+            template,
+            template.commit,
+            threshold,
+        )
         self._records, self._save, self.pairs = [*records], save, pairs
-        self.found = Tracking(id=blank.series, commit=blank.commit.hash, metric=blank.metric)
+        self.found = Tracking(
+            id=template.series, commit=template.commit.hash, metric=template.metric
+        )
         self.doubts: list[str] = []
 
     def curve(self, metric: str | None = None) -> Curve:
-        return curves.build(self._records, self.blank.scaled, metric)
+        return curves.build(self._records, self.template.scaled, metric)
 
     def add(self, kind: Kind, **fields: Any) -> Record:
         seen: dict[str, Any] = {"machine": self.lab.machine, "packages": self.lab.packages}
-        self._save(record := replace(self.blank, kind=kind, time=now(), **(seen | fields)))
+        self._save(record := replace(self.template, kind=kind, time=now(), **(seen | fields)))
         self._records.append(record)
         return record
 
@@ -77,6 +87,7 @@ class Night:
                 raise OutOfTime
 
     def doubt(self, why: str) -> None:
+        """Make the outcome inconclusive, unless a loss is already confirmed."""
         self.found.notes.append(why)
         self.doubts.append(why)
         if not self.found.change:
@@ -86,7 +97,9 @@ class Night:
         self.found.outcome, self.found.change = "slower", Loss.of(loss)
 
 
-def values(pairs: Sequence[Pair], metric: str | None = None) -> tuple[list[float], float | None]:
+def ratios_and_variance(
+    pairs: Sequence[Pair], metric: str | None = None
+) -> tuple[list[float], float | None]:
     """Return the pairs' ratios, and the variance that they should have."""
     if metric == JOB_TIME:
         return [pair.job_ratio or pair.ratio or 1 for pair in pairs], None
@@ -96,18 +109,22 @@ def values(pairs: Sequence[Pair], metric: str | None = None) -> tuple[list[float
 def ratios_of(pairs: Sequence[Pair]) -> dict[str, Ratio | None]:
     is_a_job = all(pair.job_ratio for pair in pairs)
     return {
-        "ratio": losses.summed_up(*values(pairs)),
-        "job_ratio": losses.summed_up(*values(pairs, JOB_TIME)) if is_a_job else None,
+        "ratio": losses.mean_ratio(*ratios_and_variance(pairs)),
+        "job_ratio": losses.mean_ratio(*ratios_and_variance(pairs, JOB_TIME)) if is_a_job else None,
     }
 
 
-def at_a_look(ratios: list[float], expected: float | None) -> Ratio:
-    """For pairs that stopped when they had an answer, which takes a wider interval."""
+def sequential_ratio(ratios: list[float], expected: float | None) -> Ratio:
+    """Return the ratio of pairs that stopped at their first answer, with its wider interval."""
     alpha = sequential.alpha_at(len(ratios), early=expected is not None)
-    return losses.summed_up(ratios, expected, alpha)
+    return losses.mean_ratio(ratios, expected, alpha)
 
 
 def is_a_precise_link(pairs: Sequence[Pair]) -> bool:
+    """Whether the pairs suffice to join the curve across a change of anchor or of packages."""
     if len(pairs) < _LEAST_LINK_PAIRS:
         return False
-    return len(pairs) >= _MOST_LINK_PAIRS or losses.summed_up(*values(pairs)).error < _LINK_ERROR
+    return (
+        len(pairs) >= _MOST_LINK_PAIRS
+        or losses.mean_ratio(*ratios_and_variance(pairs)).error < _LINK_ERROR
+    )

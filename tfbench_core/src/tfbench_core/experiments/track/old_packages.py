@@ -21,7 +21,7 @@ _INSTALLABLE = (*BACKENDS, "keras", "numpy")
 _VERSION = re.compile(r"\d[\w.+]*")
 
 
-class CannotBeHad(BenchmarkError):
+class PackagesUnavailable(BenchmarkError):
     """Its text is a clause that says why."""
 
 
@@ -43,9 +43,9 @@ def restored(
         return
     changed = {name: version for name, version in old.items() if new.get(name) != version}
     if "python" in changed or old.keys() != new.keys():
-        raise CannotBeHad("it takes another interpreter")
+        raise PackagesUnavailable("it takes another interpreter")
     if not all(name in _INSTALLABLE and _VERSION.fullmatch(old[name]) for name in changed):
-        raise CannotBeHad("its versions are not those of releases")
+        raise PackagesUnavailable("its versions are not those of releases")
     # A framework is tied to the versions of its libraries. The rest use those that are installed.
     is_framework = bool(changed.keys() & BACKENDS)
     wanted = {n: old[n] for n in _INSTALLABLE if n in old and _VERSION.fullmatch(old[n])}
@@ -67,6 +67,6 @@ def restored(
                 timeout=max(1.0, timeout),
             )
         except subprocess.SubprocessError:
-            raise CannotBeHad(f"pip could not install {' '.join(pins)}") from None
+            raise PackagesUnavailable(f"pip could not install {' '.join(pins)}") from None
         path = [str(folder / "packages"), {**os.environ, **options.env}.get("PYTHONPATH")]
         yield options.varied({}, {"PYTHONPATH": os.pathsep.join(filter(None, path))}, None)

@@ -8,11 +8,11 @@ from tfbench_core.experiments.bisect.journal import Pair
 from tfbench_core.experiments.track.lab import DoesNotRun
 from tfbench_core.experiments.track.night import (
     Night,
-    at_a_look,
     is_a_precise_link,
-    values,
+    ratios_and_variance,
+    sequential_ratio,
 )
-from tfbench_core.experiments.track.old_packages import CannotBeHad
+from tfbench_core.experiments.track.old_packages import PackagesUnavailable
 from tfbench_core.results.history import Commit
 from tfbench_core.results.text import change
 from tfbench_core.settings.spelling import describe_changes, differences
@@ -27,14 +27,14 @@ def link(night: Night, base: Commit) -> bool:
     night.lab.note(f"The packages have changed ({changes}). Measuring the old ones")
 
     def verdict(pairs: list[Pair]) -> str | None:
-        return losses.judge(*values(pairs), night.threshold)
+        return losses.judge(*ratios_and_variance(pairs), night.threshold)
 
     def is_enough(pairs: list[Pair]) -> bool:
         return verdict(pairs) == "confirmed" or bool(verdict(pairs) and is_a_precise_link(pairs))
 
     try:
         pairs = night.sample(base, night.commit, is_enough, share=0.5, on_packages=old)
-    except (CannotBeHad, DoesNotRun, OutOfTime) as error:
+    except (PackagesUnavailable, DoesNotRun, OutOfTime) as error:
         why = {DoesNotRun: "the job does not run in it", OutOfTime: "the budget ended"}
         note = (
             f"The packages changed ({changes}). The old environment was not measured, because "
@@ -44,7 +44,7 @@ def link(night: Night, base: Commit) -> bool:
         night.add("packages", old_packages=old, packages=new, notes=[note])
         night.found.notes.append(note)
         return False
-    ratio, is_loss = at_a_look(*values(pairs)), verdict(pairs) == "confirmed"
+    ratio, is_loss = sequential_ratio(*ratios_and_variance(pairs)), verdict(pairs) == "confirmed"
     said = f"The packages changed ({changes}): {change(ratio.ratio)}."
     if not is_loss and ratio.ratio < 1 - night.threshold:  # With no record, it is measured again.
         night.doubt(f"{said} That is not confirmed, so the next call tries again. Raise --budget.")

@@ -51,7 +51,7 @@ def track(
         name, content = replace(record, notes=list(map(redact.text, record.notes))).file()
         kept.add(f"{folder}/{name}", content)
 
-    blank = Record(
+    template = Record(
         kind="failure", series=title, metric=metric, time=now(), commit=commit, is_past=bool(at)
     )
     try:
@@ -60,7 +60,7 @@ def track(
         if not (records and _is_the_commits_fault(setup.selector, origin, commit.hash)):
             raise
         kept.require_writable()
-        save(replace(blank, notes=["Its benchmark file is missing, or cannot be read."]))
+        save(replace(template, notes=["Its benchmark file is missing, or cannot be read."]))
         return Tracking(
             id=title, commit=commit.hash, metric=metric, outcome="failed", notes=[str(error)]
         )
@@ -71,8 +71,8 @@ def track(
         setup.observer.warning(
             "Your uncommitted changes are in no commit, so they are not measured."
         )
-    blank = replace(blank, scaled=sorted(lab.plan.scaled))
-    night = Night(lab, blank, records, save, pairs=pairs, threshold=threshold)
+    template = replace(template, scaled=sorted(lab.plan.scaled))
+    night = Night(lab, template, records, save, pairs=pairs, threshold=threshold)
     return tracker.run(night, accept=accept)
 
 

@@ -15,9 +15,9 @@ from tfbench_core.experiments.track import anchor_moves, package_changes
 from tfbench_core.experiments.track.lab import DoesNotRun
 from tfbench_core.experiments.track.night import (
     Night,
-    at_a_look,
+    ratios_and_variance,
     ratios_of,
-    values,
+    sequential_ratio,
 )
 from tfbench_core.results.history import EQUAL, Commit, Ratio, Record
 from tfbench_core.results.text import change, count, short
@@ -97,7 +97,7 @@ def _look_for_a_loss(night: Night) -> None:
     ):
         suspicion = losses.suspect(night.curve(metric), night.commit, line, threshold)
         if suspicion and (loss := _confirm(night, suspicion, metric, threshold)):
-            _name_the_commit(night, suspicion, loss, metric or night.blank.metric)
+            _name_the_commit(night, suspicion, loss, metric or night.template.metric)
             return
 
 
@@ -109,7 +109,7 @@ def _confirm(
     night.lab.note(f"{said}. Measuring one against the other")
 
     def verdict(pairs: list[Pair]) -> str | None:
-        return losses.judge(*values(pairs, metric), threshold)
+        return losses.judge(*ratios_and_variance(pairs, metric), threshold)
 
     try:
         pairs = night.sample(
@@ -121,7 +121,7 @@ def _confirm(
     except DoesNotRun as error:
         night.doubt(f"{said}, but that cannot be measured. {error} --accept starts afresh.")
         return None
-    ratio = at_a_look(*values(pairs, metric))
+    ratio = sequential_ratio(*ratios_and_variance(pairs, metric))
     if verdict(pairs) == "confirmed":
         return ratio
     if verdict(pairs):

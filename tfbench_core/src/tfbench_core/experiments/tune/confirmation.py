@@ -1,4 +1,4 @@
-"""Confirm a search's winner in new trials. The search's own chose it, and overstate its gain."""
+"""Confirm a search's winner in new trials, since the trials that chose it overstate its gain."""
 
 from __future__ import annotations
 

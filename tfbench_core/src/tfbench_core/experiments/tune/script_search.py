@@ -226,7 +226,7 @@ class ScriptSearch:
         return confirmation.MARGIN * (self._confirming_pairs * self._pair + self._check_seconds)
 
     def _confirm(self) -> None:
-        """Hold the patched files against the user's, in new trials and with no flag of ours."""
+        """Compare the patched files with the user's, in new trials and with no flag of ours."""
         found, changes = self._found, [change for change, _ in self._kept]
         edits, process = _as_tried(changes)
         if process:

@@ -56,7 +56,7 @@ class Versions:
         return found
 
     def check(self, edits: Sequence[Edit], settings: Mapping[str, Any], timeout: float) -> Check:
-        """Do a check run. Raises CheckFailed."""
+        """Run a few seeded steps, and record their batches and losses. Raises CheckFailed."""
         plan = self._variants.plan(settings, edited=self.files(edits), seeds=True, timeout=timeout)
         with Scratch() as folder:
             request = request_for(plan, Path(folder, "trial-1"), first=False)
