@@ -11,7 +11,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from tfbench_core.analysis.answers import Bisection
 from tfbench_core.analysis.trend import Trend
@@ -86,7 +86,7 @@ def step_time(result: Result, key: str) -> str | None:
             note = f"up to {display.quantity(slowest, 's')}"
             axes.text(0.04, 0.92, note, c=AMBER, transform=axes.transAxes)
         axes.margins(x=0)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: display.quantity(y, "s")))
+        axes.yaxis.set_major_formatter(lambda y, _: display.quantity(y, "s"))
         return as_svg(axes)
 
 
@@ -120,7 +120,7 @@ def accuracy(result: Result, key: str) -> str | None:
                 axes.axhline(bound, c=RED, lw=1, ls=(0, (4, 3)), label="top-1 gate")
         axes.set_xlim(left=0)
         axes.set_ylim(0, 1.04)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:.0%}"))
+        axes.yaxis.set_major_formatter(lambda y, _: f"{y:.0%}")
         return as_svg(axes)
 
 
@@ -156,7 +156,7 @@ def trend(followed: Trend, threshold: float, key: str) -> str | None:
             axes.plot(failed, [low - margin / 2] * len(failed), "x", c=RED, ms=5, label="no score")
         axes.set_xlim(0.5, len(points) + 0.5)
         label_ticks(axes, [(x, point.run.started[:10]) for x, point in points], 4)
-        axes.yaxis.set_major_formatter(FuncFormatter(as_change))
+        axes.yaxis.set_major_formatter(as_change)
         return as_svg(axes)
 
 
@@ -179,7 +179,7 @@ def commits(found: Bisection, key: str) -> str | None:
         if broken := [at for at, probe in line if probe.ratio is None]:
             level = [min(y) - margin / 2] * len(broken)
             axes.plot(broken, level, "x", c=GREY, ms=5, label="does not run")
-        axes.yaxis.set_major_formatter(FuncFormatter(as_change))
+        axes.yaxis.set_major_formatter(as_change)
         return as_svg(axes)
 
 
@@ -211,7 +211,7 @@ def requests(runs: Sequence[tuple[str, Result]], key: str) -> str | None:
         low, high = axes.get_xlim()
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 1000 * low else (1, 2, 5)))
         axes.xaxis.set_minor_locator(NullLocator())
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: display.quantity(x, "s")))
+        axes.xaxis.set_major_formatter(lambda x, _: display.quantity(x, "s"))
         return as_svg(axes)
 
 
@@ -241,7 +241,7 @@ def drawing(key: str, across: str) -> Iterator[Any]:
         # Fixed margins, because fitting them draws the figure twice.
         axes = Figure(figsize=(4.8, 2.3)).add_axes((0.135, 0.19, 0.78, 0.68), xlabel=across)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5], min_n_ticks=1))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
+        axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.0f}")
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5]))
         yield axes
 

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from matplotlib.ticker import FuncFormatter
-
 from tfbench_core.analysis.curve import Curve, is_after
 from tfbench_core.reports import charts, tracking
 from tfbench_core.reports.charts import AMBER, BLUE, GREY, RED
@@ -66,7 +64,7 @@ def draw(curve: Curve, key: str) -> str | None:
             _title(axes, loss, place(loss) / len(points), row)
         labels = [f"{tracking.day(p.record)}\n{p.commit.hash[:7]}" for p in points]
         charts.label_ticks(axes, list(enumerate(labels)), 7)
-        axes.yaxis.set_major_formatter(FuncFormatter(charts.as_change))
+        axes.yaxis.set_major_formatter(charts.as_change)
         return charts.as_svg(axes)
 
 
