@@ -13,6 +13,7 @@ from typing import Any
 
 from tfbench_core.catalog.code import Code, digest_with_imports, imported
 from tfbench_core.contract.errors import UsageError
+from tfbench_core.contract.training_calls import FUNCTIONS
 from tfbench_core.settings.backends import VARIABLE
 
 _HOOKS = {"build_model", "make_dataset", "configure_strategy", "run_workload"}
@@ -134,5 +135,5 @@ def _top_level(node: ast.AST) -> Iterator[ast.AST]:
     """Everything outside functions and classes, however deep in `if`, `try` or `with`."""
     for child in ast.iter_child_nodes(node):
         yield child
-        if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        if not isinstance(child, FUNCTIONS | ast.ClassDef):
             yield from _top_level(child)

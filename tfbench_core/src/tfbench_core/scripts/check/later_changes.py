@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from tfbench_core.contract.training_calls import FUNCTIONS, name_of, running_nodes
+from tfbench_core.contract.training_calls import FUNCTIONS, name_of
 from tfbench_core.scripts.check import source
 from tfbench_core.scripts.check.source import Function
 from tfbench_core.scripts.job.instrumentation import probes
+from tfbench_core.scripts.job.source_patterns import nodes_in
 
 _CONSTRUCTORS = "__init__", "__post_init__", "build"
 _WRITES_A_FILE = re.compile(
@@ -80,19 +81,15 @@ def _while_training(block: list[ast.stmt]) -> Iterator[ast.AST]:
     if isinstance(first, ast.If | ast.With | ast.Try) and not later:
         yield from _while_training([*first.body, *getattr(first, "orelse", ())])
     else:
-        yield from (node for each in (first, *later) for node in running_nodes(each))
+        yield from nodes_in([first, *later])
 
 
 def _only_called_to_set_up(modules: tuple[ast.Module, ...], in_training: set[ast.AST]) -> set[str]:
     """Return the names whose every use is a call by the main code, outside training."""
     statements = [each for module in modules for each in module.body]
-    statements += [
-        s
-        for each in statements
-        if getattr(each, "name", "") == "main"
-        for s in getattr(each, "body", ())
-    ]
-    nodes = (node for statement in statements for node in running_nodes(statement))
+    mains = [each for each in statements if getattr(each, "name", "") == "main"]
+    statements += [each for main in mains for each in getattr(main, "body", ())]
+    nodes = nodes_in(statements)
     called = {n.func for n in nodes if isinstance(n, ast.Call) and n not in in_training}
     called -= {*source.walk(each for each in source.walk(modules) if isinstance(each, ast.Lambda))}
     used_otherwise = {name_of(node) for node in source.walk(modules) if node not in called}
@@ -120,9 +117,8 @@ def _updated(node: ast.AST) -> ast.expr | None:
 def _writes_a_file(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
-    values = (
-        getattr(each, "value", None) for each in (*node.args, *(k.value for k in node.keywords))
-    )
+    arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+    values = (getattr(each, "value", None) for each in arguments)
     has_a_mode = any(isinstance(each, str) and _WRITING_MODE.fullmatch(each) for each in values)
     is_opened = name_of(node.func) in ("open", "GFile", "File", "memmap") and has_a_mode
     return is_opened or bool(_WRITES_A_FILE.fullmatch(ast.unparse(node.func)))
@@ -131,36 +127,32 @@ def _writes_a_file(node: ast.AST) -> bool:
 def _bindings(scope: ast.AST) -> Iterator[tuple[str, str]]:
     """Yield each name that is made to stand for an existing object, with that one's name."""
     for node in ast.walk(scope):
-        if isinstance(node, ast.Assign | ast.For):
-            is_loop = isinstance(node, ast.For)
-            targets = [node.target] if isinstance(node, ast.For) else node.targets
-            value = node.iter if isinstance(node, ast.For) else node.value
-            parts = ast.walk(value) if is_loop else getattr(value, "elts", [value])
-            names = [source.last_name(part) for part in parts]
-            for target in (each for one in targets for each in getattr(one, "elts", [one])):
-                if not isinstance(target, ast.Subscript):
-                    yield from ((name_of(target), name) for name in names if name)
+        if isinstance(node, ast.For):
+            targets, parts = [node.target], list(ast.walk(node.iter))
+        elif isinstance(node, ast.Assign):
+            targets, parts = node.targets, getattr(node.value, "elts", [node.value])
+        else:
+            continue
+        names = [source.last_name(part) for part in parts]
+        for target in (each for one in targets for each in getattr(one, "elts", [one])):
+            if not isinstance(target, ast.Subscript):
+                yield from ((name_of(target), name) for name in names if name)
 
 
 def _aliases(modules: tuple[ast.Module, ...]) -> dict[str, set[str]]:
     """Map each name to those whose objects it may stand for, through assignments and calls."""
-    found, signatures = defaultdict(set), defaultdict(list)
+    found, callees = defaultdict(set), defaultdict(list)
     for node in source.walk(modules):
-        for function in getattr(node, "body", ()) if isinstance(node, ast.ClassDef) else [node]:
-            if isinstance(function, FUNCTIONS) and (
-                function is node or function.name == "__init__"
-            ):
-                names = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
-                signatures[getattr(node, "name", "")].append(names)
+        if isinstance(node, FUNCTIONS):
+            callees[node.name].append(node)
+        elif isinstance(node, ast.ClassDef):
+            methods = (each for each in node.body if isinstance(each, FUNCTIONS))
+            callees[node.name] += [each for each in methods if each.name == "__init__"]
     for module in modules:
         for name, other in _bindings(module):
             found[name].add(other)
     for call in (node for node in source.walk(modules) if isinstance(node, ast.Call)):
-        for names in signatures[name_of(call.func)]:
-            given = [
-                *zip(names, call.args, strict=False),
-                *((k.arg, k.value) for k in call.keywords),
-            ]
-            for parameter, value in given:
-                found[parameter or ""].add(source.last_name(value))
+        for function in callees[name_of(call.func)]:
+            for parameter, value in source.arguments(call, function):
+                found[parameter].add(source.last_name(value))
     return found

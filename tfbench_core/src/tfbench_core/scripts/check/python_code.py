@@ -81,10 +81,8 @@ class PythonCode:
 
     def add_callable(self, given: Any) -> None:
         if isinstance(given, partial):
-            self._reached[f"the arguments of a partial ({len(self._reached)})"] = (
-                given.args,
-                given.keywords,
-            )
+            name = f"the arguments of a partial ({len(self._reached)})"
+            self._reached[name] = given.args, given.keywords
             self.add_callable(given.func)
         elif isinstance(given, MethodType):
             self._add_function(given.__func__, given.__self__)

@@ -19,7 +19,7 @@ from tfbench_core.worker import failures
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DEBUGGING_OP = re.compile(r"check_numerics|\bAssert$|\bassert_\w+$(?<!cardinality)|\w\.print$")
 _BEFORE_STEPS = {"evaluate": 5, "predict": 3}  # how many parameters come before `steps`
-MUTATING_METHODS = {
+_MUTATING_METHODS = {
     *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear"),
     *("update", "add", "discard", "setdefault", "sort", "reverse", "fill", "put", "seek"),
 }
@@ -57,11 +57,11 @@ def functions(code: CodeType) -> list[Function]:
         for node in ast.walk(tree(code.co_filename))
         if isinstance(node, Function)
         and getattr(node, "name", "<lambda>") == code.co_name
-        and first_line(node) == code.co_firstlineno
+        and _first_line(node) == code.co_firstlineno
     ]
 
 
-def first_line(function: Function) -> int:
+def _first_line(function: Function) -> int:
     return min(each.lineno for each in (function, *getattr(function, "decorator_list", ())))
 
 
@@ -92,7 +92,7 @@ def mutated(node: ast.AST) -> ast.expr | None:
     if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
         return node
     if isinstance(node, ast.Call):
-        if isinstance(node.func, ast.Attribute) and node.func.attr in MUTATING_METHODS:
+        if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATING_METHODS:
             return node.func.value
         if name_of(node.func) in ("shuffle", "next", "setattr", "copyto") and node.args:
             return node.args[0]
@@ -114,6 +114,15 @@ def last_name(node: ast.AST) -> str:
 
 def calls() -> Iterator[ast.Call]:
     return (node for node in walk(project().values()) if isinstance(node, ast.Call))
+
+
+def arguments(
+    call: ast.Call, function: ast.FunctionDef | ast.AsyncFunctionDef
+) -> Iterator[tuple[str, ast.expr]]:
+    """Yield each argument of a call to this function, with the name of its parameter."""
+    parameters = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+    yield from zip(parameters, call.args, strict=False)
+    yield from ((keyword.arg or "", keyword.value) for keyword in call.keywords)
 
 
 def has_debugging_ops() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import Any
@@ -106,9 +106,14 @@ def _ways(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]
         if not any(call.rpartition(".")[2] in _TO_PYTHON for call in calls):
             code, given = PythonCode(for_tracing=True), source.assigned([function.args])
             code.add_statements(function.body, namespace, given)
-            lines = {"first_line": function.lineno, "last_line": function.end_lineno or 0}
             why = _other_objects_in_calls(function, _objects(given, namespace))
-            step = Step(file=file, is_function=True, behaviour=Behaviour(changing=why), **lines)  # type: ignore[arg-type]
+            step = Step(
+                file=file,
+                first_line=function.lineno,
+                last_line=function.end_lineno or 0,
+                is_function=True,
+                behaviour=Behaviour(changing=why),
+            )
             yield step, code
     # At a module's top level, the new function sees the other variables as they are.
     local = {*frame.f_locals} if function else source.assigned(loops)
@@ -117,9 +122,8 @@ def _ways(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]
     code.add_statements(statements, namespace, arguments)
     inside = set(source.walk(statements))
     read_elsewhere = {node.id for node in _loads([scope]) if node not in inside}
-    rebound = {node.id for node in inside if isinstance(node, ast.Name)} & source.assigned(
-        statements
-    )
+    named = {node.id for node in inside if isinstance(node, ast.Name)}
+    rebound = named & source.assigned(statements)
     carried = rebound & {*_read_first(statements, rebound)}
     why = f"assigns to `{min(carried)}` for the next step" if carried - {*arguments} else None
     why = why or ("leaves its loop" if any(isinstance(node, _JUMPS) for node in inside) else None)
@@ -158,15 +162,10 @@ def _objects(names: Iterable[str], namespace: Mapping[str, Any]) -> set[str]:
 def _other_objects_in_calls(
     function: ast.FunctionDef | ast.AsyncFunctionDef, objects: set[str]
 ) -> str | None:
-    parameters = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
     passed: dict[str, list[ast.expr]] = defaultdict(list)
     for call in (each for each in source.calls() if name_of(each.func) == function.name):
-        given = [
-            *zip(parameters, call.args, strict=False),
-            *((k.arg, k.value) for k in call.keywords),
-        ]
-        for name, value in given:
-            passed[name or ""].append(value)
+        for name, value in source.arguments(call, function):
+            passed[name].append(value)
     changing = later_changes.of_the_project().names
     for name in sorted(objects & passed.keys()):
         first = passed[name][0]
@@ -205,14 +204,13 @@ def _read_first(block: list[ast.stmt], names: set[str]) -> list[str]:
     left = set(names)
 
     def visit(statement: ast.stmt) -> None:
-        is_with = isinstance(statement, ast.With)
-        parts: list[ast.AST] = (
-            [*statement.items] if isinstance(statement, ast.With) else [statement]
+        parts: Sequence[ast.AST] = (
+            statement.items if isinstance(statement, ast.With) else [statement]
         )
         targets = [n.target for n in source.walk(parts) if isinstance(n, ast.comprehension)]
         in_order = sorted(_loads(parts), key=lambda node: (node.lineno, node.col_offset))
         found.extend(n.id for n in in_order if n.id in left - source.assigned(targets))
-        if is_with or isinstance(statement, ast.Assign | ast.AnnAssign):
+        if isinstance(statement, ast.With | ast.Assign | ast.AnnAssign):
             left.difference_update(source.assigned(parts))
         for each in statement.body if isinstance(statement, ast.With) else ():
             visit(each)

@@ -160,7 +160,7 @@ def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
 def _may_be_rewritten(function: ast.FunctionDef) -> bool:
     compiles = any(_READS_BYTECODE.search(ast.unparse(each)) for each in function.decorator_list)
     # A generator's loop ends whenever its last reference goes.
-    nodes = (node for line in function.body for node in running_nodes(line))
+    nodes = source_patterns.nodes_in(function.body)
     return not (compiles or any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes))
 
 
@@ -175,18 +175,20 @@ class _Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_For(self, node: ast.For | ast.While) -> ast.AST:
-        nodes = [each for line in node.body for each in running_nodes(line)]
+        nodes = source_patterns.nodes_in(node.body)
         calls = [each.func for each in nodes if isinstance(each, ast.Call)]
-        if all(map(source_patterns.is_plain_call, calls)) and not probes.training.count(node):
+        trains = bool(probes.training.count(node))
+        if all(map(source_patterns.is_plain_call, calls)) and not trains:
             return self.generic_visit(node)
         if bound := source_patterns.bound(node):
             facts = *copy.deepcopy(bound.sides), *map(ast.Constant, (bound.more, bound.is_first))
             node.body.insert(bound.index, _statement("bounded", *facts, at=bound.sides[0]))
+        exits = sum(map(source_patterns.exits, node.body))
+        exits_at_the_bound = 1 if bound and not bound.is_first else 0
         site = self._site(
             node,
-            trains=bool(probes.training.count(node)),
-            may_break=sum(map(source_patterns.exits, node.body))
-            > bool(bound and not bound.is_first),
+            trains=trains,
+            may_break=exits > exits_at_the_bound,
             collects=any(map(source_patterns.collects, nodes)),
         )
         self.generic_visit(node)
@@ -254,16 +256,16 @@ def _with_sources(node: ast.expr) -> ast.expr:
     return node
 
 
-def _call(name: str, *arguments: ast.expr, at: ast.AST) -> ast.expr:
+def _call(name: str, *arguments: ast.expr, at: ast.stmt | ast.expr) -> ast.expr:
     function = ast.Attribute(ast.Name("__tfbench__", ast.Load()), name, ast.Load())
     return _located(ast.Call(function, list(arguments), []), at)
 
 
-def _statement(name: str, *arguments: ast.expr, at: ast.AST) -> ast.stmt:
+def _statement(name: str, *arguments: ast.expr, at: ast.stmt | ast.expr) -> ast.stmt:
     return _located(ast.Expr(_call(name, *arguments, at=at)), at)
 
 
-def _located(node: Node, at: Any) -> Node:
+def _located(node: Node, at: ast.stmt | ast.expr) -> Node:
     """Put a new node on the first line of another, so that tracebacks and `followed` agree."""
     node.lineno = node.end_lineno = at.lineno
     node.col_offset = node.end_col_offset = at.col_offset

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tfbench_core.contract.training_calls import FUNCTIONS, TrainingCalls, name_of, running_nodes
@@ -40,6 +41,11 @@ class Threshold:
     more: int
     is_once: bool
     may_force: bool
+
+
+def nodes_in(block: Iterable[ast.stmt]) -> list[ast.AST]:
+    """Return the nodes of these statements, except the bodies of functions and classes."""
+    return [node for statement in block for node in running_nodes(statement)]
 
 
 def is_plain_call(function: ast.expr) -> bool:
@@ -118,10 +124,9 @@ def schedule(branch: ast.If) -> list[ast.expr] | None:
     test = branch.test
     if isinstance(test, ast.Compare) and type(test.ops[0]) is ast.In:
         values = test.comparators[0]
-        is_a_range = isinstance(values, ast.Call) and name_of(values.func) == "range"
-        found = (
-            [test.left, *values.args[::2]] if is_a_range and isinstance(values, ast.Call) else []
-        )
+        if not (isinstance(values, ast.Call) and name_of(values.func) == "range"):
+            return None
+        found = [test.left, *values.args[::2]]
         return found if len(found) == 3 and all(map(is_simple, found)) else None
     if not (sides := _sides(test, ast.GtE, ast.Gt)):
         return None
@@ -143,7 +148,7 @@ def threshold(branch: ast.If, training: TrainingCalls) -> Threshold | None:
         return None
     assert isinstance(branch.test, ast.Compare)
     lines, operator = [*branch.body, *branch.orelse], type(branch.test.ops[0])
-    nodes = [node for line in lines for node in running_nodes(line)]
+    nodes = nodes_in(lines)
     called = [name_of(node.func) for node in nodes if isinstance(node, ast.Call)]
     stored = [name_of(node) for node in nodes if isinstance(getattr(node, "ctx", 0), ast.Store)]
     changes = any(map(_CHANGES_THE_MODEL.search, called + stored))
@@ -168,7 +173,7 @@ def period_by_the_clock(branch: ast.If, training: TrainingCalls) -> ast.expr | N
 
 def _may_run_early(branch: ast.If, training: TrainingCalls) -> bool:
     """Whether a branch only adds work, which can be timed by itself, and never ends a loop."""
-    nodes = [node for line in branch.body for node in running_nodes(line)]
+    nodes = nodes_in(branch.body)
     calls = [node.func for node in nodes if isinstance(node, ast.Call)]
     works = any(name_of(each) == "sleep" or not is_plain_call(each) for each in calls)
     leaves = ast.Break | ast.Continue | ast.Return | ast.Raise
