@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
+from importlib.metadata import Distribution, entry_points
 from typing import Any, TypeVar
 
 import pluggy
@@ -123,7 +123,7 @@ class Plugins:
         return working[name]
 
 
-def _is_ours(dist: Any) -> bool:
+def _is_ours(dist: Distribution | None) -> bool:
     return dist is not None and dist.name in _OURS
 
 

@@ -39,7 +39,7 @@ class Notebook:
         self._number = 0
         self._skipped: dict[str, None] = {}
         self._problems: list[str] = []
-        self._previous: list[str] = []
+        self._previous: str | None = None
         self._pushed: list[str] = []
         self._line_magics: dict[str, Callable[[str], Any]] = {
             "cd": self._cd,
@@ -108,7 +108,7 @@ class Notebook:
     def _cd(self, line: str) -> None:
         name = re.sub(r"^-q(\s+|$)", "", line).strip("'\"").replace("\\ ", " ") or "~"
         here = os.getcwd()
-        folder = (self._previous or [here])[0] if name == "-" else os.path.expanduser(name)
+        folder = (self._previous or here) if name == "-" else os.path.expanduser(name)
         try:
             os.chdir(links.private(folder))
         except OSError as error:  # Jupyter prints it, and goes on.
@@ -117,15 +117,15 @@ class Notebook:
                 "in the same folder, as they would in Jupyter."
             )
         else:
-            self._previous = [here]
+            self._previous = here
 
     def _pushd(self, line: str) -> None:
-        self._pushed = [os.getcwd(), *self._pushed]
+        self._pushed.append(os.getcwd())
         self._cd(line or ".")
 
     def _popd(self, line: str) -> None:
         if self._pushed:
-            self._cd(self._pushed.pop(0))
+            self._cd(self._pushed.pop())
 
     def _env(self, line: str) -> Any:
         name, separator, value = line.partition("=" if "=" in line else " ")

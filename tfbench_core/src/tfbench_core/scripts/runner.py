@@ -40,7 +40,8 @@ class Script:
         """TensorFlow is imported only when the script does that, so that its variables act."""
         main, package = ModuleType("__main__"), self._module.rpartition(".")[0]
         vars(main).update(__file__=str(self._path), __package__=package or None)
-        self._workers_main, sys.modules["__main__"] = sys.modules["__main__"], main
+        self._workers_main = sys.modules["__main__"]  # The reference keeps that module alive.
+        sys.modules["__main__"] = main
         sys.argv[:] = [str(self._path), *shlex.split(request.scenario.options["args"] or "")]
         book = (
             notebook.Notebook(self._path, main) if self._path.suffix.lower() == ".ipynb" else None

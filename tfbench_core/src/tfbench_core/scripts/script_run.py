@@ -115,7 +115,8 @@ def finish(context: KerasRun, layers: list[Any]) -> NoReturn:
     """Report the trial and end the process, so that the rest of the script never runs."""
     context.backend.read_back(layers)
     if layers:
-        switches = import_module("tfbench_core.backends.keras.switches")  # It imports Keras.
+        from tfbench_core.backends.keras import switches  # It imports Keras.
+
         switches.read_keras(context.scenario, context.recorder, layers[0])
     trial.finish(context)
     failures.exit_now(0)

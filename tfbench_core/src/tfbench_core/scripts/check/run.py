@@ -19,7 +19,7 @@ from tfbench_core.scripts.check import same_random_numbers, source
 from tfbench_core.scripts.check.datasets import Datasets
 from tfbench_core.scripts.check.keras_calls import KerasCalls
 from tfbench_core.scripts.check.steps import Steps
-from tfbench_core.scripts.custom_loop.training_tracer import TrainingTracer, Work
+from tfbench_core.scripts.custom_loop.training_tracer import Draw, TracedCall, TrainingTracer, Work
 from tfbench_core.scripts.job import loops
 from tfbench_core.scripts.job.instrumentation import probes
 from tfbench_core.scripts.job.loops import Loop
@@ -97,7 +97,7 @@ class _CheckRun:
     def iterates(self, iterator: Any, dataset: Any) -> None:
         self._iterated[iterator] = dataset
 
-    def draw(self, iterator: Any, draw: Any) -> Any:
+    def draw(self, iterator: Any, draw: Draw) -> Any:
         self._drawn_from = self._iterated.get(iterator)
         return draw(iterator)
 
@@ -107,7 +107,7 @@ class _CheckRun:
     def before(self, work: Work) -> None:
         self._steps.tape_opens()
 
-    def after(self, work: Work, replay: Any) -> None:
+    def after(self, work: Work, replay: TracedCall | None) -> None:
         with self._session.tracing_paused():
             if work.updates or work.nested_updates:
                 self._updated(is_traced=replay is not None)

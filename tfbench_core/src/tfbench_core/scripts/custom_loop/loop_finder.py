@@ -10,7 +10,7 @@ from tfbench_core.backends.keras import models
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.scripts.custom_loop.step_counter import LoopCounter
 from tfbench_core.scripts.custom_loop.timed_loop import TimedLoop
-from tfbench_core.scripts.custom_loop.training_tracer import TrainingTracer, Work
+from tfbench_core.scripts.custom_loop.training_tracer import Draw, TracedCall, TrainingTracer, Work
 from tfbench_core.scripts.custom_loop.xla_override import XlaOverride
 from tfbench_core.scripts.job import loops, validation
 from tfbench_core.scripts.job.loops import Loop
@@ -40,7 +40,7 @@ class LoopFinder:
     def iterates(self, iterator: Any, dataset: Any) -> None:
         self._counter.datasets[iterator] = dataset
 
-    def draw(self, iterator: Any, draw: Any) -> Any:
+    def draw(self, iterator: Any, draw: Draw) -> Any:
         self._counter.drawn = None
         if self._timed:
             batch = self._timed.draw(iterator, draw)
@@ -79,7 +79,7 @@ class LoopFinder:
                     )
                 )
 
-    def after(self, work: Work, replay: Any) -> None:
+    def after(self, work: Work, replay: TracedCall | None) -> None:
         if self._is_not_ours:
             return
         if work.runs_model and not work.trains:
@@ -102,21 +102,17 @@ class LoopFinder:
         """Return the updates inside tf.cond or a traced loop, from the optimizers' own counts."""
         found = []
         for key, optimizer in {id(each): each for each in work.nested_updates}.items():
-            before, self._iterations[key] = (
-                self._iterations[key],
-                int(models.updates(optimizer).numpy()),
-            )
-            found += [optimizer] * (self._iterations[key] - before - work.updates.count(optimizer))
+            count = int(models.updates(optimizer).numpy())
+            found += [optimizer] * (count - self._iterations[key] - work.updates.count(optimizer))
+            self._iterations[key] = count
         return found
 
     def _first_step(self, work: Work, updates: list[Any]) -> None:
         loop = loops.running[-1] if loops.running else None
         # The first iteration has also made its iterator, and waited for a batch.
         began = loop.entered if loop and loop.index == 1 else (self._began or ([], Loop.clock()))[1]
-        seconds, key = (
-            max(0.0, Loop.clock() - began),
-            (loop and loop.site, id(updates[0]), loops.settings_in(loops.running[:-1])),
-        )
+        seconds = max(0.0, Loop.clock() - began)
+        key = loop and loop.site, id(updates[0]), loops.settings_in(loops.running[:-1])
         self._updates_outside_loops[id(updates[0])] += not loop
         if not loop and self._updates_outside_loops[id(updates[0])] <= _DEMO_STEPS:
             self._forget()

@@ -42,9 +42,8 @@ class LoopCounter:
             self._pending += self._examples_in(*self._feeding)
 
     def _examples_in(self, iterator: Any, batch: Any) -> int:
-        if (
-            type(batch) is tuple and len(batch) == 2
-        ):  # The usual batch takes a short cut, for speed.
+        # The usual batch takes a short cut, for speed.
+        if type(batch) is tuple and len(batch) == 2:
             x, y = batch
             is_plain = isinstance(x, tf.Tensor) and isinstance(y, tf.Tensor) and x.ndim and y.ndim
             if is_plain and len(x) == len(y):

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfbench_core.backends.keras import loss_scale, models
 from tfbench_core.scripts import script_run
 from tfbench_core.scripts.custom_loop.step_counter import LoopCounter
-from tfbench_core.scripts.custom_loop.training_tracer import TrainingTracer, Work
+from tfbench_core.scripts.custom_loop.training_tracer import Draw, TracedCall, TrainingTracer, Work
 from tfbench_core.scripts.job import loops
 from tfbench_core.scripts.job.sampler import Sampler
 from tfbench_core.scripts.job.timer import StepTimer
@@ -31,16 +31,16 @@ class TimedLoop:
         self,
         sampler: Sampler,
         tracer: TrainingTracer,
-        examples: LoopCounter,
+        counter: LoopCounter,
         lead: Any,
         is_traced: bool,
     ) -> None:
         self._sampler, self._session, self._tracer = sampler, sampler.session, tracer
-        self.counter, self.lead, self._is_traced = examples, lead, is_traced
+        self.counter, self.lead, self._is_traced = counter, lead, is_traced
         self._layers, self._variables = tracer.layers, tracer.variables
-        self._substitute: tuple[Any, Callable[[Any], Any]] | None = None
+        self._substitute: tuple[Any, Callable[[Draw], Any]] | None = None
         self._traced: list[Work] = []
-        self._calls: list[Callable[[], Any]] = []
+        self._calls: list[TracedCall] = []
         """The traced calls of the step in progress."""
         self._dataset: Any = None
         self._batches: Any = None
@@ -50,22 +50,20 @@ class TimedLoop:
 
     def start(self, work: Work, updates: list[Any], seconds: float, feeding: Any) -> None:
         """The first step has run, in `seconds`. `feeding` is its iterator and its batch."""
-        session, scenario, clock = (
-            self._session,
-            self._session.request.scenario,
-            self._sampler.clock,
-        )
+        session, clock = self._session, self._sampler.clock
+        scenario = session.request.scenario
         dataset = feeding and self.counter.datasets.get(feeding[0])
         with clock.aside():
             script_run.refuse_overrides(session, self._fixed(work))
             self._context = context = tensorflow_call.begin_run(
                 session, self._tracer.strategy, model=None, data=dataset, batch_size=None
             )
-            frame = session.stack()[-1]
-            sites = [(loop.site.file, loop.site.line) for loop in loops.running]
-            script_run.record_location(
-                context, "the loop", *[(frame.filename, frame.lineno), *sites][-1]
-            )
+            if loops.running:
+                site = loops.running[-1].site
+                script_run.record_location(context, "the loop", site.file, site.line)
+            else:
+                frame = session.stack()[-1]
+                script_run.record_location(context, "the loop", frame.filename, frame.lineno)
             context.in_effect("workload", "input" if scenario.workload == "input" else "custom")
             context.in_effect("steps_per_call", None if work.nested_updates else 1)
             tf.config.run_functions_eagerly(scenario.eager or tf.config.functions_run_eagerly())
@@ -147,7 +145,7 @@ class TimedLoop:
             if self.timer.done == done:  # The dataset can be read only once.
                 self._sampler.finish()
 
-    def draw(self, iterator: Any, draw: Any) -> Any:
+    def draw(self, iterator: Any, draw: Draw) -> Any:
         if self._substitute and iterator is self._substitute[0]:
             return self._substitute[1](draw)
         return draw(iterator)
@@ -173,7 +171,7 @@ class TimedLoop:
             self.timer.meter.leave_out(seconds)
         self._since = now
 
-    def after(self, work: Work, updates: list[Any], replay: Any) -> None:
+    def after(self, work: Work, updates: list[Any], replay: TracedCall | None) -> None:
         if replay and work.trains:
             self._traced = [*self._traced[-3:], work]
             self._calls = [*self._calls[-_MOST_CALLS:], replay]
@@ -187,7 +185,7 @@ class TimedLoop:
                 self._calls = []
             self._step(steps)
 
-    def _replay(self, calls: list[Callable[[], Any]]) -> None:
+    def _replay(self, calls: list[TracedCall]) -> None:
         """A batch is drawn too, so that a profile shows the input."""
         if self._context.backend.feeds.given is not None:
             self._batches = self._batches or iter(self._dataset.repeat())

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -21,6 +22,11 @@ from tfbench_core.worker import patching
 from tfbench_core.workloads.tensorflow import step_counter
 
 _SITES = 16
+
+Draw = Callable[[Any], Any]
+"""Takes the next batch from an iterator."""
+TracedCall = Callable[[], Any]
+"""Calls a traced function again, with the same arguments."""
 
 
 @dataclass(eq=False)
@@ -58,7 +64,7 @@ class Listener(Protocol):
     def iterates(self, iterator: Any, dataset: Any) -> None:
         """An iterator has been made."""
 
-    def draw(self, iterator: Any, draw: Any) -> Any:
+    def draw(self, iterator: Any, draw: Draw) -> Any:
         """The script wants a batch. Return `draw(iterator)`, or a batch in its place."""
 
     def traces(self) -> None:
@@ -67,8 +73,16 @@ class Listener(Protocol):
     def before(self, work: Work) -> None:
         """Training work is about to run."""
 
-    def after(self, work: Work, replay: Any) -> None:
+    def after(self, work: Work, replay: TracedCall | None) -> None:
         """Work has run. `replay` runs a traced call again, and is None for eager work."""
+
+
+class _ThreadState(threading.local):
+    tapes = 0
+    """How many tapes are open."""
+    site: tuple[str, int] | None = None
+    """The line that opened the outermost tape, until the rows under it have been counted."""
+    in_layer = in_update = False
 
 
 class TrainingTracer:
@@ -89,11 +103,10 @@ class TrainingTracer:
         self._listener: Listener | None = None
         self._graphs: dict[Any, Work] = {}
         self._sites: dict[Any, int] = {}
-        self._eager_rows = [
-            [0, 0] for _ in range(_SITES)
-        ]  # Lists are quicker to add to than an array.
+        # Lists are quicker to add to than an array.
+        self._eager_rows = [[0, 0] for _ in range(_SITES)]
         self._traced_rows: Any = None
-        self._thread = threading.local()
+        self._thread = _ThreadState()
         self._queued: list[Work] = []
         self._inner_optimizers: list[Any] = []
 
@@ -146,7 +159,7 @@ class TrainingTracer:
                 work.within.nested.append(work)
         return self._graphs[graph]
 
-    def _report(self, work: Work, replay: Any) -> None:
+    def _report(self, work: Work, replay: TracedCall | None) -> None:
         assert self._listener
         if threading.current_thread() is threading.main_thread():
             self._listener.after(work, replay)
@@ -162,16 +175,16 @@ class TrainingTracer:
     def _tape_opens(self, original: Any, tape: Any) -> Any:
         if self._is_on():
             frame, work = sys._getframe(2), Work(taped=True)
-            if not getattr(self._thread, "tapes", 0):
+            if not self._thread.tapes:
                 self._thread.site = frame.f_code.co_filename, frame.f_lineno
-            self._thread.tapes = getattr(self._thread, "tapes", 0) + 1
+            self._thread.tapes += 1
             if self._listener and tf.executing_eagerly():
                 self._listener.before(work)
             self._note(work)
         return original(tape)
 
     def _tape_closes(self, original: Any, tape: Any, *details: Any) -> Any:
-        self._thread.tapes = max(0, getattr(self._thread, "tapes", 0) - 1)
+        self._thread.tapes = max(0, self._thread.tapes - 1)
         if not self._thread.tapes:
             self._thread.site = None
         return original(tape, *details)
@@ -184,9 +197,9 @@ class TrainingTracer:
         return original(tape, target, sources, *args, **kwargs)
 
     def _layer_call(self, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if getattr(self._thread, "in_layer", False) or not self._is_on():
+        if self._thread.in_layer or not self._is_on():
             return original(layer, *args, **kwargs)
-        if getattr(self._thread, "tapes", 0):
+        if self._thread.tapes:
             self.layers[id(layer)] = layer
             if self._thread.site is not None:
                 self._count_rows([args, kwargs], id(layer))
@@ -234,10 +247,10 @@ class TrainingTracer:
         variables = [variable for _, variable in pairs]
         return self._update(optimizer, variables, lambda: original(optimizer, pairs, *a, **k))
 
-    def _update(self, optimizer: Any, variables: list[Any] | None, apply: Any) -> Any:
+    def _update(self, optimizer: Any, variables: list[Any] | None, apply: Callable[[], Any]) -> Any:
         self._session.inputs.training_begins()
         wrapped = any(optimizer is each for each in self._inner_optimizers)
-        if wrapped or getattr(self._thread, "in_update", False) or not self._is_on():
+        if wrapped or self._thread.in_update or not self._is_on():
             return apply()
         self._inner_optimizers += filter(None, [getattr(optimizer, "inner_optimizer", None)])
         self._thread.in_update = True
@@ -258,7 +271,7 @@ class TrainingTracer:
         if work is None or not self._is_on() or self._listener is None:
             return original(concrete, *args, **kwargs)
         work.xla |= private.is_compiled_by_xla(concrete)
-        if getattr(self._thread, "tapes", 0) and work.runs_model and self._thread.site is not None:
+        if self._thread.tapes and work.runs_model and self._thread.site is not None:
             self._count_rows([args, kwargs.get("tensor_inputs")], None)
         if not tf.executing_eagerly():
             if work.within and work in work.within.nested:  # A plain call runs exactly once.

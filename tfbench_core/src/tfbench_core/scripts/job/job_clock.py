@@ -7,7 +7,7 @@ epoch, or the lines between two calls. Validation and callbacks are costs nested
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tfbench_core.scripts.job.epoch_leaks import EpochLeaks
 from tfbench_core.scripts.job.ledger import Cost, Interval, Ledger
@@ -94,10 +94,7 @@ class JobClock:
             self.ledger.open[-1].ran_model |= cost.part == "validation"
             yield
             return
-        with (
-            self.running.off_the_meter() if self.running else nullcontext(),
-            self.leaks.watching(cost),
-        ):
+        with self._off_the_meter(), self.leaks.watching(cost):
             interval = self.ledger.begin(cost)
             try:
                 yield
@@ -107,15 +104,18 @@ class JobClock:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Keep tfbench's own work out of the job."""
-        with self.running.off_the_meter() if self.running else nullcontext(), self.ledger.aside():
+        with self._off_the_meter(), self.ledger.aside():
             yield
 
     def take_turns(self) -> None:
         """Let the other sides of a comparison run, if their turn has come during a validation."""
         if (timer := self.latest) and timer.context.turns.is_over:
             timer.context.backend.sync()
-            with self.running.off_the_meter() if self.running else nullcontext():
+            with self._off_the_meter():
                 timer.context.turns.pass_on()
+
+    def _off_the_meter(self) -> AbstractContextManager[None]:
+        return self.running.off_the_meter() if self.running else nullcontext()
 
     def _position(self) -> tuple[int, float]:
         return len(self.timers), self.awake() - (self.timers[-1].timed_since or self.awake())

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -136,7 +136,7 @@ class LaterWork:
         assert timer
         branch.part = around.part if around else timer.periodic_part
         was_forced, branch.is_forced = branch.is_forced, False
-        with self._clock.aside(), suppress(*[Exception] * was_forced):
+        with self._clock.aside(), suppress(Exception) if was_forced else nullcontext():
             began = self._clock.unpaused()
             yield
             branch.samples.append(Sample(self._clock.unpaused() - began))

@@ -261,7 +261,8 @@ class Sampler:
                 return True
             self.outline.has_an_end = False
         seconds = self.clock.awake() - (timer.timed_since or timer.began)
-        is_full = seconds > self._pace.seconds and self.session.request.pace and timer.has_a_cycle
+        is_long_enough = seconds > self._pace.seconds and self.session.request.pace
+        is_full = is_long_enough and timer.has_enough_steps
         if not (is_full or self._has_timed_enough(timer)):
             return True
         is_in_time = self.clock.awake() - timer.began < _MOST_WAIT

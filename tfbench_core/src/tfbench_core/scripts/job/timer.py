@@ -77,14 +77,14 @@ class StepTimer:
 
     @property
     def timed_steps(self) -> int:
-        return sum(span.window.steps for span in self._timeline.split()[1])
+        return _steps(self._timeline.split()[1])
 
     @property
     def ended_an_epoch(self) -> bool:
         return self._natural_ends > 0
 
     @property
-    def has_a_cycle(self) -> bool:
+    def has_enough_steps(self) -> bool:
         return self.timed_steps >= ENOUGH_STEPS
 
     @property

@@ -140,10 +140,9 @@ class _ValidationLoop:
                 loop.length = script_run.count_batches(self._clock.latest.context, loop.dataset)
         self._is_counted, left = True, (loop.length or 0) - loop.index
         # Later lines may need all that a loop collects, so that is worth waiting for a while.
-        is_worth_it = left * self._batches.each > (_LONG_SECONDS if loop.site.collects else 0)
-        loop.was_cut = is_worth_it
-        self._session.was_cut_short |= is_worth_it
-        return not is_worth_it
+        loop.was_cut = left * self._batches.each > (_LONG_SECONDS if loop.site.collects else 0)
+        self._session.was_cut_short |= loop.was_cut
+        return not loop.was_cut
 
     def ends(self, loop: Loop, *, failed: bool) -> None:
         if loop.was_cut and loop.length:

@@ -53,17 +53,14 @@ class Interceptor:
         session = self._session
         if session.is_tracing_paused:
             return original(*args, **kwargs)
-        call, run = (
-            patching.arguments(original, *args, **kwargs),
-            partial(original, *args, **kwargs),
-        )
+        call = patching.arguments(original, *args, **kwargs)
+        run = partial(original, *args, **kwargs)
         session.is_tracing_paused = True
         try:
             if name == session.method:
-                return self._of_the_timed_kind(name, original, call)
+                return self._time(name, original, call)
             if name == "fit":
-                session.inputs.training_begins()
-                return _fit_one_step(self._package, original, call)
+                return self._fit_one_step(original, call)
             if name == "evaluate" and self._clock.latest:
                 cost = self._clock.ledger.cost((_place(), self._clock.latest), "validation")
                 return self._evaluations.run(cost, call.arguments, run)
@@ -73,13 +70,12 @@ class Interceptor:
         finally:
             session.is_tracing_paused = False
 
-    def _of_the_timed_kind(self, name: str, original: Any, call: BoundArguments) -> Any:
+    def _time(self, name: str, original: Any, call: BoundArguments) -> Any:
         session, place = self._session, _place()
         if loops.running and (place in self._small or small_calls.is_small(call)):
-            return self._in_a_loop_of_small_calls(place, name, original, call)
-        timed = self._timed.get(
-            key := (place, id(call.arguments["self"]), loops.settings_in(loops.running))
-        )
+            return self._time_small_call(place, name, original, call)
+        key = place, id(call.arguments["self"]), loops.settings_in(loops.running)
+        timed = self._timed.get(key)
         if not (timed and session.times_every_call and timed.is_continued_by(call)):
             if not session.begins_timed_call():
                 return self._untimed(name, original, call)
@@ -100,7 +96,7 @@ class Interceptor:
                     timed.prepare(original)
             return timed.run(original, self._evaluations)
 
-    def _in_a_loop_of_small_calls(
+    def _time_small_call(
         self, place: Hashable, name: str, original: Any, call: BoundArguments
     ) -> Any:
         if place not in self._small and not self._clock.running:
@@ -116,29 +112,35 @@ class Interceptor:
         return original(*call.args, **call.kwargs)  # It is a part of another loop's step.
 
     def _untimed(self, name: str, original: Any, call: BoundArguments) -> Any:
-        if name != "fit":
-            return original(*call.args, **call.kwargs)
+        if name == "fit":
+            return self._fit_one_step(original, call)
+        return original(*call.args, **call.kwargs)
+
+    def _fit_one_step(self, fit: Any, call: BoundArguments) -> Any:
         self._session.inputs.training_begins()
-        return _fit_one_step(self._package, original, call)
+        return fit_briefly(fit, call, _stopper(self._package))
 
 
 def _place() -> tuple[str, int]:
     """Return the script's line that made the call."""
-    frame: Any = sys._getframe()
+    frame = sys._getframe()
     while frame.f_back and not failures.is_users(frame.f_code.co_filename):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
 def _search_library() -> str | None:
-    frame: Any = sys._getframe()
-    while frame := frame.f_back:
+    frame = sys._getframe()
+    while frame.f_back:
+        frame = frame.f_back
         if (name := str(frame.f_globals.get("__name__")).partition(".")[0]) in _SEARCH_LIBRARIES:
             return name
     return None
 
 
-def _fit_one_step(package: Any, fit: Any, call: BoundArguments) -> Any:
+def _stopper(package: Any) -> Any:
+    """Return a callback that ends training and validation after one step."""
+
     class Stop(package.callbacks.Callback):
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             self.model.stop_training = True
@@ -146,7 +148,7 @@ def _fit_one_step(package: Any, fit: Any, call: BoundArguments) -> Any:
         def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
             self.model.stop_evaluating = True
 
-    return fit_briefly(fit, call, Stop())
+    return Stop()
 
 
 def fit_briefly(fit: Any, call: BoundArguments, stopper: Any) -> Any:
