@@ -11,6 +11,7 @@ import os
 import shutil
 from collections.abc import Sequence
 
+from tfbench_core.isolation.layout import is_folder, remove
 from tfbench_core.isolation.seccomp import Call
 
 
@@ -46,12 +47,12 @@ def rename(source: str, target: str) -> None:
         if error.errno != errno.EXDEV:
             raise
         if os.path.lexists(target):
-            (os.rmdir if _is_folder(source) else os.unlink)(target)
+            (os.rmdir if is_folder(source) else os.unlink)(target)
         shutil.move(source, target)
 
 
 def _move_into(source: str, target: str) -> None:
-    if _is_folder(source):
+    if is_folder(source):
         if os.listdir(target):
             raise OSError(errno.ENOTEMPTY, "The folder is not empty")
         shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
@@ -62,12 +63,8 @@ def _move_into(source: str, target: str) -> None:
 
 
 def _empty(path: str) -> None:
-    if not _is_folder(path):
+    if not is_folder(path):
         os.truncate(path, 0)
         return
     for entry in os.scandir(path):
-        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+        remove(entry.path)

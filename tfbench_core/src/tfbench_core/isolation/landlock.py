@@ -33,14 +33,8 @@ def confine(writable: Iterable[str], unreadable: Sequence[str]) -> None:
         descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         try:
             rights &= handled if os.path.isdir(path) else handled & _FOR_FILES
-            libc.call(
-                "syscall",
-                _ADD_RULE,
-                ruleset,
-                _PATH_BENEATH,
-                struct.pack("=Qi", rights, descriptor),
-                0,
-            )
+            rule = struct.pack("=Qi", rights, descriptor)
+            libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
         finally:
             os.close(descriptor)
 

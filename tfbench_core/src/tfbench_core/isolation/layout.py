@@ -72,6 +72,16 @@ def ancestors(path: str) -> list[str]:
     return ["/".join(parts[:depth]) for depth in range(2, len(parts))]
 
 
+def is_folder(path: str) -> bool:
+    """Whether it is a folder itself, and not a link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def remove(path: str) -> None:
+    """Delete a file, a link, or a folder with all that is in it."""
+    (shutil.rmtree if is_folder(path) else os.unlink)(path)
+
+
 def is_environment(folder: str) -> bool:
     """Whether it is a virtual environment, of Python's or of conda's."""
     return any(os.path.exists(f"{folder}/{name}") for name in ("pyvenv.cfg", "conda-meta"))

@@ -13,19 +13,17 @@ AT_FDCWD = -100
 
 def call(function: str, *arguments: Any) -> int:
     """Text is passed as a C string, and a number as a long. Raises OSError."""
-    converted = [
-        ctypes.c_long(each)
-        if isinstance(each, int)
-        else os.fsencode(each)
-        if isinstance(each, str)
-        else each
-        for each in arguments
-    ]
-    answer: int = getattr(_libc, function)(*converted)
+    answer: int = getattr(_libc, function)(*map(_for_c, arguments))
     if answer < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
     return answer
+
+
+def _for_c(argument: Any) -> Any:
+    if isinstance(argument, int):
+        return ctypes.c_long(argument)
+    return os.fsencode(argument) if isinstance(argument, str) else argument
 
 
 def forbid_new_privileges() -> None:

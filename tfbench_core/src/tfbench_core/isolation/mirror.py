@@ -23,9 +23,11 @@ from tfbench_core.isolation.layout import (
     KERNEL_FOLDERS,
     Layout,
     is_environment,
+    is_folder,
     is_within,
     is_within_any,
     outermost,
+    remove,
 )
 from tfbench_core.results.names import RUN_FILE
 
@@ -179,8 +181,7 @@ class Mirror:
                 if target and self._is_borrowed(entry.path, target) and self._is_wanted(target):
                     with suppress(OSError):  # What cannot be read stays a link.
                         self._make_private(entry.path, target)
-                is_folder = os.path.isdir(entry.path) and not os.path.islink(entry.path)
-                if is_folder and entry.name != ".git":
+                if is_folder(entry.path) and entry.name != ".git":
                     pending.append(entry.path)
             with suppress(OSError):  # The folder is only in the view.
                 _copy_times(folder.removeprefix(self.root), folder)
@@ -197,12 +198,8 @@ class Mirror:
         return self._copies >= 0 and os.path.getsize(real) <= _SMALL_FILE
 
     def _remove(self, private: str) -> None:
-        if not is_within(private, self.root):
-            return
-        if os.path.isdir(private) and not os.path.islink(private):
-            shutil.rmtree(private)
-        elif os.path.lexists(private):
-            os.unlink(private)
+        if is_within(private, self.root) and os.path.lexists(private):
+            remove(private)
 
 
 def _survey(folder: str) -> tuple[bool, bool]:

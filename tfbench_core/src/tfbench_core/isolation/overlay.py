@@ -14,6 +14,7 @@ import socket
 import stat
 import struct
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from tfbench_core.isolation import edges, libc, seccomp
 from tfbench_core.isolation.layout import (
@@ -78,9 +79,9 @@ class _Root:
         self.path = f"{scratch}/root"
         self._layout, self._scratch, self._is_privileged = layout, scratch, is_privileged
         self._mounts = [each for each in mount_points() if not is_within_any(each, KERNEL_FOLDERS)]
-        self._places = [layout.cwd, *layout.project, *layout.named]
-        self._ways = {each for place in self._places for each in (*ancestors(place), place)}
-        """The places, and the folders that lead to them."""
+        places = [layout.cwd, *layout.project, *layout.named]
+        self._ways = {each for place in places for each in (*ancestors(place), place)}
+        """The folders that the user's code is likely to write to, and their ancestors."""
         self._count = 0
 
     def build(self) -> None:
@@ -203,9 +204,8 @@ class _Root:
             layout.supply(each, self._make_room(path, upper, each))
 
     def _make_room(self, path: str, upper: str, file: str) -> str:
-        private = (
-            f"{self._make_folder(path, upper, os.path.dirname(file))}/{os.path.basename(file)}"
-        )
+        folder, name = os.path.split(file)
+        private = f"{self._make_folder(path, upper, folder)}/{name}"
         with suppress(FileNotFoundError):
             os.unlink(private)
         return private
@@ -268,22 +268,18 @@ def _supervise(layout: Layout) -> None:
             (listener,) = socket.recv_fds(helpers, 1, 1)[1]
             os.closerange(0, listener)
             os.closerange(listener + 1, os.sysconf("SC_OPEN_MAX"))
-            seccomp.serve(listener, _Helper(layout).answer)
+            seccomp.serve(listener, partial(_answer, edges.Edges(layout.writable)))
     finally:
         os._exit(0)
 
 
-class _Helper:
-    def __init__(self, layout: Layout) -> None:
-        self._edges = edges.Edges(layout.writable)
-
-    def answer(self, call: seccomp.Call) -> int | None:
-        parts = (os.path.split(path.rstrip("/")) for path in call.paths)
-        paths = [os.path.join(os.path.realpath(folder), name) for folder, name in parts]
-        if (answer := self._edges.answer(call, paths)) is not None or call.kind != "rename":
-            return answer
-        mounts = {os.stat(os.path.dirname(path)).st_dev for path in paths}
-        if call.flags or not (len(mounts) > 1 or os.path.isdir(paths[0])):
-            return None
-        edges.rename(*paths)
-        return 0
+def _answer(edge_cases: edges.Edges, call: seccomp.Call) -> int | None:
+    parts = (os.path.split(path.rstrip("/")) for path in call.paths)
+    paths = [os.path.join(os.path.realpath(folder), name) for folder, name in parts]
+    if (answer := edge_cases.answer(call, paths)) is not None or call.kind != "rename":
+        return answer
+    mounts = {os.stat(os.path.dirname(path)).st_dev for path in paths}
+    if call.flags or not (len(mounts) > 1 or os.path.isdir(paths[0])):
+        return None
+    edges.rename(*paths)
+    return 0

@@ -26,7 +26,7 @@ _FILE_ENDINGS = (
     *(".npy", ".npz", ".h5", ".keras", ".png"),
 )
 # It must see its own changes, and the parent then checks that the real folder has none.
-_TRIAL = 'rm old && mkdir new && echo >new/file && mv new/file old && { rm -f "$0/old"; true; }'
+_PROBE = 'rm old && mkdir new && echo >new/file && mv new/file old && { rm -f "$0/old"; true; }'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +163,7 @@ def _problem(way: str, temporary: str) -> str | None:
             layout = Layout(cwd=str(project), project=[str(project)])
             with _VIEWS[way](layout, None, DEFAULT_LIMIT) as view:
                 silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-                command = ["/bin/sh", "-c", _TRIAL, str(project)]
+                command = ["/bin/sh", "-c", _PROBE, str(project)]
                 process = view.start(command, {"PATH": os.defpath}, (), **silent)
                 try:
                     code = process.wait(_TRY_SECONDS)

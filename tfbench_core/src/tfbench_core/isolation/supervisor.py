@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import threading
 from contextlib import suppress
 
@@ -19,6 +18,7 @@ from tfbench_core.isolation.layout import (
     Layout,
     is_within,
     is_within_any,
+    remove,
 )
 from tfbench_core.isolation.mirror import Mirror
 
@@ -42,8 +42,7 @@ class Supervisor:
         self._thread.join()
         for path in self._in_memory:
             with suppress(OSError):
-                is_folder = os.path.isdir(path) and not os.path.islink(path)
-                (shutil.rmtree if is_folder else os.unlink)(path)
+                remove(path)
 
     def _serve(self, listener: int, stopped: int) -> None:
         try:
@@ -99,7 +98,7 @@ class Supervisor:
     def _rename(self, call: seccomp.Call, source: str, target: str) -> int | None:
         root = self._mirror.root
         if is_within(source, root) and not is_within(target, root):
-            self._take_along(source)
+            self._replace_links(source)
         elif os.path.isdir(target) and os.path.isdir(source):  # A link could not be replaced.
             self._mirror.resolve(target)
         if (answer := self._edges.answer(call, (source, target))) is not None:
@@ -110,8 +109,8 @@ class Supervisor:
         edges.rename(source, target)
         return 0
 
-    def _take_along(self, private: str) -> None:
+    def _replace_links(self, private: str) -> None:
         """What leaves the mirror must hold no link to the user's files."""
         if self._mirror.resolve(private) == private and os.path.isdir(private):
             for name in os.listdir(private):
-                self._take_along(f"{private}/{name}")
+                self._replace_links(f"{private}/{name}")

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -233,15 +233,14 @@ class MirrorView(_Private):
                 yield path[len(self._root) :], path, status
 
     def _variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        led = {
-            name: value
-            if os.pathsep in value or _NAMES_AN_INSTALLATION.fullmatch(name)
-            else self.argument(value, name)
-            for name, value in env.items()
-        }
+        """Return the environment with its paths redirected into the mirror."""
+        found = dict(env)
+        for name, value in env.items():
+            if not (os.pathsep in value or _NAMES_AN_INSTALLATION.fullmatch(name)):
+                found[name] = self.argument(value, name)
         cwd, home = self.path(self.layout.cwd), env.get("HOME") or os.path.expanduser("~")
-        led |= {"HOME": self.path(home), "PWD": cwd, "TMPDIR": self._temporary}
-        return led | {links.VARIABLE: json.dumps([self._root, self.layout.project])}
+        found |= {"HOME": self.path(home), "PWD": cwd, "TMPDIR": self._temporary}
+        return found | {links.VARIABLE: json.dumps([self._root, self.layout.project])}
 
     def _has_room(self, size: int) -> bool:
         if self._size + size > self.limit:
@@ -281,9 +280,6 @@ class CopyView(MirrorView):
 
 
 def _paths_in(text: str, cause: re.Pattern[str]) -> list[str]:
+    """Return the first path on a line that names this cause, if there is one."""
     lines = (line for line in text.splitlines() if cause.search(line))
-    with suppress(StopIteration):
-        return [
-            next(path for line in lines for path in re.findall(r"(?<![\w.])/[^\s'\";:]+", line))
-        ]
-    return []
+    return [path for line in lines for path in re.findall(r"(?<![\w.])/[^\s'\";:]+", line)][:1]
