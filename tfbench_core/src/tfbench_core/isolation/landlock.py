@@ -53,7 +53,7 @@ def confine(writable: Iterable[str], unreadable: Sequence[str]) -> None:
 
 
 def _all_but(paths: Sequence[str]) -> Iterator[str]:
-    """Landlock can only allow, so this lists all that lies beside the way to these paths."""
+    """Yield the siblings of these paths and of their ancestors, since Landlock can only allow."""
     folders = {folder for path in paths for folder in ("/", *ancestors(path))}
     excluded = {*folders, *paths}
     for folder in folders:

@@ -58,7 +58,7 @@ def is_within_any(path: str, folders: Iterable[str]) -> bool:
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
-    """Those of the paths that lie in no other."""
+    """Return the paths that are not inside another of them."""
     found: list[str] = []
     for path in sorted(set(paths), key=lambda path: path.split("/")):
         if not (found and is_within(path, found[-1])):

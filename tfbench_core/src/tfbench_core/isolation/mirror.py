@@ -95,7 +95,7 @@ class Mirror:
         return here
 
     def open_subfolders(self, folder: str) -> None:
-        """For a walk through a private folder, which would pass over links to folders."""
+        """Make its subfolders private, since a walk through it would skip links to folders."""
         for entry in list(os.scandir(folder)):
             if entry.is_symlink() and entry.is_dir():
                 target = os.readlink(entry.path)
@@ -111,7 +111,7 @@ class Mirror:
         return os.path.isfile(target) or os.path.isdir(target)
 
     def _make_private(self, link: str, real: str, *, empty: bool = False) -> None:
-        """In one step, since the input pipeline may be reading through the link."""
+        """Replace a link with a copy atomically, since the input may be reading through it."""
         private = f"{os.path.dirname(self.root)}/{secrets.token_hex(8)}"
         if os.path.isdir(real):
             os.mkdir(private)
@@ -133,7 +133,7 @@ class Mirror:
     def _link_entries(self, real: str, private: str) -> None:
         try:
             entries = list(os.scandir(real))
-        except PermissionError:  # It can only be passed through, so the known ways are linked.
+        except PermissionError:  # It cannot be listed, so link the entries that are known.
             layout = self._layout
             known = (layout.cwd, *layout.project, *layout.named, *layout.writable, sys.prefix)
             below = (os.path.relpath(each, real) for each in known if is_within(each, real))

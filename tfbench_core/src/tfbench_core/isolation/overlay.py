@@ -151,7 +151,7 @@ class _Root:
         return True
 
     def _rebuild(self, path: str) -> None:
-        """A private folder with the same entries. Its subfolders and large files are mounts."""
+        """Make a private folder with the same entries. Subfolders and large files are mounts."""
         layout, upper = self._layout, self._new_upper(path, f"{self._scratch}/{LAYERS}")
         libc.call("mount", upper, self.path + path, None, _BIND, None)
         self._keep_out_of_binds(path)
@@ -191,7 +191,7 @@ class _Root:
         return upper
 
     def _fill(self, path: str, upper: str, mounts: list[str], *, is_layer: bool) -> None:
-        """Put in what the view has in place of the real files."""
+        """Add the layout's hidden, copied and linked files to the upper folder."""
         layout = self._layout
 
         def belongs(each: str) -> bool:
@@ -239,7 +239,7 @@ def _copy_mode(real: str, private: str) -> None:
 
 
 def _sockets() -> set[str]:
-    """Those that servers listen on, such as CUDA's MPS. None can be reached through a layer."""
+    """Return the Unix sockets of servers, such as CUDA's MPS, which a layer would cut off."""
     with suppress(OSError), open("/proc/net/unix", "rb") as table:
         names = {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in table}
         return {os.path.realpath(n) for n in names if n.startswith("/") and os.path.exists(n)}

@@ -34,7 +34,7 @@ def start_fresh(
     gate: int | None = None,
     **options: Any,
 ) -> Process:
-    """In a session of its own. With the socket `gate`, it first enters the view described there."""
+    """Start a process in a new session. It first enters the view described on the socket `gate`."""
     if gate is not None:
         command = [sys.executable, "-I", "-S", launcher.__file__, str(gate), *command]
         fds = [*fds, gate]

@@ -1,4 +1,4 @@
-"""From what the user asked for to a view: choose a way by trying it, and lay the view out."""
+"""Choose a way of isolation that works on this machine, and build a view with it."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def _repository(folder: str) -> str | None:
 
 
 def _create(path: str, stack: ExitStack, *, is_file: bool) -> None:
-    """Only what exists can be opened to a process. If it stays empty, it is removed again."""
+    """Create a path so that it can be made writable. It is removed again if it stays empty."""
     try:
         for each in (*ancestors(path), path):
             if not os.path.lexists(each):

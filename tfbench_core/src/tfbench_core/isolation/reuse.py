@@ -22,10 +22,10 @@ class Written:
 
     def __init__(self, view: View, set_up: SetUp, started: float) -> None:
         self.finished: dict[str, str] = {}
-        """With the place where each is kept."""
+        """The finished files, each with the place where it is kept."""
         self.status: dict[str, os.stat_result] = {}
         self.supplied: dict[str, os.stat_result] = {}
-        """Those that it got from an earlier trial, and still has."""
+        """The files that it got from an earlier trial, and still has."""
         still_open = {tuple(each) for each in set_up.open_files}
         for path, kept, status in view.private_files():
             if path in view.layout.linked:

@@ -46,7 +46,7 @@ def remove_abandoned() -> None:
 
 
 def files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    """All that lies in a folder, but for folders. It follows no link."""
+    """Yield each file and link below a folder, with its status. Links are not followed."""
     pending = [folder]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:

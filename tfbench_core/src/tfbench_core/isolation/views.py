@@ -76,11 +76,11 @@ class View:
         return real
 
     def argument(self, word: str, before: str = "") -> str:
-        """A word of a command line, which may hold a path. `before` is the word before it."""
+        """Redirect any path in a command-line argument. `before` is the argument before it."""
         return word
 
     def real(self, text: str) -> str:
-        """What the process said, with paths as the user knows them."""
+        """Return the process's output with the view's paths turned into the real ones."""
         return text
 
     def is_private(self, path: str) -> bool:
@@ -96,7 +96,7 @@ class View:
     def start(
         self, command: Sequence[str], env: Mapping[str, str], fds: Sequence[int], **options: Any
     ) -> Process:
-        """In a session of its own, with these descriptors. Raises OSError."""
+        """Start a process in the view, in a new session, with `fds`. Raises OSError."""
         options.setdefault("cwd", self.path(self.layout.cwd))
         return self.starter(command, env, fds, **options)
 
@@ -162,7 +162,7 @@ class _Private(View):
 
 
 class OverlayView(_Private):
-    """Every path is as it really is."""
+    """A view of copy-on-write layers, in which each of the user's files has its real path."""
 
     way = "overlay"
 

@@ -26,7 +26,10 @@ _SILENCED = {
 
 
 def around_frameworks(before: Callable[[], None], after: Callable[[], None]) -> None:
-    """The frameworks import each other, so `after` runs when the outermost import has ended."""
+    """Call `before` and `after` around the import of a framework.
+
+    The frameworks import each other, so `after` runs when the outermost import has ended.
+    """
     loaded: list[str] = []
     is_in_callback = False
 
@@ -70,7 +73,7 @@ class _UsersModules(PathFinder):
 
 
 def instrument_users_modules() -> None:
-    """The training loop may be in a module that the script imports."""
+    """Instrument the user's modules as they are imported, since the training loop may be in one."""
     sys.meta_path[sys.meta_path.index(PathFinder)] = _UsersModules
 
 

@@ -27,7 +27,7 @@ _VARIABLE = re.compile(r"\$\$|\{\{|\}\}|\$(?P<name>[A-Za-z_][\w.]*)|\{(?P<expres
 
 
 class Notebook:
-    """It also stands in for IPython's shell.
+    """Runs the cells, and stands in for IPython's shell.
 
     The magics that decide which files and variables later cells get act as in Jupyter. All others,
     and shell lines, are skipped.
@@ -75,7 +75,7 @@ class Notebook:
         return importlib.import_module("asyncio").new_event_loop()
 
     def skipped(self) -> Iterator[str]:
-        """Warnings that name them. They leave out the arguments, which may be secret."""
+        """Yield warnings about skipped lines, without their arguments, which may be secret."""
         if self._skipped:
             yield f"Magics and shell lines were skipped: {', '.join(self._skipped)}."
         yield from self._problems
@@ -135,7 +135,7 @@ class Notebook:
         return None
 
     def _expanded(self, line: str) -> str:
-        """With `$name` and `{expression}` filled in. As in IPython, it is all or none."""
+        """Fill in `$name` and `{expression}`. As in IPython, one error leaves all unfilled."""
 
         def value(found: re.Match[str]) -> str:
             code = found["name"] or found["expression"]

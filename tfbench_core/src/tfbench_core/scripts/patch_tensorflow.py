@@ -19,7 +19,7 @@ from tfbench_core.scripts.keras_call.tensorflow_call import TensorFlowCall
 
 
 def install(sampler: Sampler) -> None:
-    """It runs no operation, so that the script can still configure TensorFlow."""
+    """Patch without running an operation, so that the script can still configure TensorFlow."""
     profiling.watch(sampler.session.request)
     _patch_tensorflow(sampler)
     _patch_keras(sampler, keras)

@@ -26,7 +26,7 @@ from tfbench_core.worker import backend, failures
 
 
 class Script:
-    """With `as_module`, it runs as under `python -m`."""
+    """A script or a notebook. With `as_module`, it runs as under `python -m`."""
 
     def __init__(
         self, path: str, module: str, digest: str, training: dict[str, Any], as_module: bool = False

@@ -13,7 +13,7 @@ from tfbench_core.worker import patching
 
 
 def seed_everything(seed: int) -> None:
-    """It imports nothing, since a script may set variables before its imports."""
+    """Seed each library when the script imports it, since it may set variables before that."""
     further_seeds = itertools.count(seed)
 
     def default_rng(original: Any, seed: Any = None) -> Any:

@@ -150,7 +150,7 @@ class Datasets:
         found = (each.behaviour for each in code)
         return reduce(or_, found, of_ops | Behaviour(state=unseen))
 
-    def take_up(self, dataset: Any, role: str) -> int:
+    def record(self, dataset: Any, role: str) -> int:
         """Read the first batches of two epochs, and return the pipeline's index."""
         if dataset not in self.read:
             self.read[dataset] = found = Pipeline(role=role)

@@ -45,9 +45,9 @@ class KerasCalls:
         given, model = call.arguments, call.arguments["self"]
         x, validation = given["x"], given["validation_data"]
         own = given["callbacks"] or []
-        pipeline = self._datasets.take_up(x, "train") if isinstance(x, tf.data.Dataset) else None
+        pipeline = self._datasets.record(x, "train") if isinstance(x, tf.data.Dataset) else None
         if isinstance(validation, tf.data.Dataset):
-            self._datasets.take_up(validation, "validation")
+            self._datasets.record(validation, "validation")
         size, on_arrays = self._validation_batch(given)
         steps = given["steps_per_epoch"], given["validation_steps"]
         self._check.fits.append(

@@ -42,7 +42,7 @@ def _check_run(session: Session) -> _CheckRun:
 
 
 class _CheckRun:
-    """It listens to a TrainingTracer, and watches the loops that it cuts short."""
+    """The TrainingTracer's `Listener`, and the `Watcher` of the loops that it cuts short."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._check = session, Check()
@@ -115,11 +115,11 @@ class _CheckRun:
                 for loop in loops.running[-1:]:
                     if not (loop.watcher or loop.site.trains):
                         self._cut(loop, FIRST_STEPS)
-                        self._take_up(loop.dataset, "validation")
+                        self._record_dataset(loop.dataset, "validation")
 
-    def _take_up(self, dataset: Any, role: str) -> None:
+    def _record_dataset(self, dataset: Any, role: str) -> None:
         if dataset is not None and len(self._datasets.read) < _MOST_DATASETS:
-            self._datasets.take_up(dataset, role)
+            self._datasets.record(dataset, role)
 
     def _updated(self, *, is_traced: bool) -> None:
         self._trains(FIRST_STEPS)
@@ -127,7 +127,7 @@ class _CheckRun:
             self._steps.traced_step_ran()
         else:
             self._steps.updated(self._tracer.layers.values())
-        self._take_up(self._drawn_from, "train")
+        self._record_dataset(self._drawn_from, "train")
         # An eager GAN reports each of its updates, and a traced one all of them at once.
         step = sum(
             loop.index * FIRST_STEPS**depth for depth, loop in enumerate(loops.running[::-1])

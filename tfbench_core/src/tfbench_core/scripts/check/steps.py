@@ -32,7 +32,7 @@ class Steps:
         self._taped_at: dict[FrameType, int] = {}
         """The line of each of the user's frames when the step's first tape opened."""
         self._found: dict[tuple[str, int], list[tuple[Step, PythonCode]]] = {}
-        """The ways to trace each step, best first."""
+        """For each step, the pieces of code that could be traced, best first."""
         self._traced: dict[Any, Step] = {}
         self._calling: Any = None
 
@@ -66,28 +66,32 @@ class Steps:
         if frame is None:
             return
         file, tape_line = frame.f_code.co_filename, taped_at[frame]
-        known = (ways[-1][0] for (each, _), ways in self._found.items() if each == file and ways)
+        known = (
+            candidates[-1][0]
+            for (each, _), candidates in self._found.items()
+            if each == file and candidates
+        )
         if (file, tape_line) in self._found or any(
             step.first_line <= tape_line <= step.last_line for step in known
         ):
             return
-        self._found[file, tape_line] = ways = list(_ways(frame, tape_line))
-        for _, code in ways:
+        self._found[file, tape_line] = candidates = list(_candidates(frame, tape_line))
+        for _, code in candidates:
             for layer in (inner for each in layers for inner in models.layers(each)):
                 code.add_callable(layer)
             code.remember()
 
     def describe(self) -> list[Step]:
         found = list(self._traced.values())
-        for ways in filter(None, self._found.values()):
-            for _, code in ways:
+        for candidates in filter(None, self._found.values()):
+            for _, code in candidates:
                 code.compare(has_run_alone=False)
-            steps = [replace(s, behaviour=s.behaviour | code.behaviour) for s, code in ways]
+            steps = [replace(s, behaviour=s.behaviour | code.behaviour) for s, code in candidates]
             found.append(next((s for s in steps if not s.behaviour.why_not_repeatable), steps[-1]))
         return found
 
 
-def _ways(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]:
+def _candidates(frame: FrameType, tape_line: int) -> Iterator[tuple[Step, PythonCode]]:
     """Yield the whole function if it is no more than a step, and then its central statements."""
     file, namespace = frame.f_code.co_filename, frame.f_globals | frame.f_locals
     function = next(iter(source.functions(frame.f_code)), None)

@@ -1,4 +1,4 @@
-"""Send each moment of a script's run to a step or to a cost.
+"""Attribute each moment of a script's run to a step or to a cost.
 
 At any moment either a timer is counting steps, or the time goes to a gap: the set-up, the end of an
 epoch, or the lines between two calls. Validation and callbacks are costs nested in those.

@@ -27,7 +27,7 @@ class Totals:
     examples: float = 0.0
     page_faults: float = 0.0
     variance: float = 0.0
-    """Of all but the stalls and the steps."""
+    """The variance of all parts but the stalls and the steps."""
     by_timer: dict[StepTimer, float] = field(default_factory=dict)
     variance_of_stalls: float = 0.0
     variance_by_timer: dict[StepTimer, float] = field(default_factory=dict)

@@ -195,7 +195,7 @@ class Sampler:
         return loop is not next(iter(self._progress))
 
     def _has_timed_enough(self, timer: StepTimer) -> bool:
-        """A job that is mostly other work has enough early, before that has cost minutes."""
+        """Whether enough steps are timed. A job that is mostly other work settles for fewer."""
         if timer.was_cut:
             return True
         if timer.meter.finished:  # A slow warm-up may have made the meter settle for a few steps.

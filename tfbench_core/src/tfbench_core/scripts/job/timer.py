@@ -36,7 +36,10 @@ class StepEstimate:
 
 
 class StepTimer:
-    """`conclude` records what only this kind of loop knows, and returns its models or layers."""
+    """Times the steps of one call or loop.
+
+    `conclude` records what only this kind of loop knows, and returns its models or layers.
+    """
 
     def __init__(
         self,
@@ -142,7 +145,7 @@ class StepTimer:
             self._whole_epochs.append(range(self._epoch_span, len(self._timeline.spans)))
 
     def cut(self) -> None:
-        """An epoch is being cut short. The steps of later ones are too few to be typical."""
+        """Stop metering when an epoch is cut short: later epochs have too few steps to count."""
         self.was_cut, self._is_metering = True, False
 
     @contextmanager

@@ -24,7 +24,7 @@ K = TypeVar("K", bound=KerasBackend, covariant=True)
 
 
 class TimedCall(ABC, Generic[K]):
-    """A loop may make the same call again. There is a subclass for each kind of back end."""
+    """One call to Keras, which a loop may repeat. Each kind of back end has a subclass."""
 
     def __init__(self, sampler: Sampler, name: str, call: BoundArguments) -> None:
         self._sampler, self._session = sampler, sampler.session
