@@ -10,9 +10,18 @@ from typing import Any
 
 from tfbench_core.contract import limits
 from tfbench_core.contract.errors import BenchmarkError
+from tfbench_core.contract.protobufs import message_class
 from tfbench_core.contract.runtime import LoadedModel, chosen_signature
 
-_META_GRAPHS, _SIGNATURE_DEF, _KEY = 2, 5, 1  # fields of saved_model.proto and meta_graph.proto
+# The part of saved_model.proto that names the signatures.
+_SCHEMA = """
+name: "saved_model.proto" syntax: "proto3"
+message_type {name: "SavedModel"
+  field {name: "meta_graphs" number: 2 type_name: ".MetaGraph" label: LABEL_REPEATED}}
+message_type {name: "MetaGraph"
+  field {name: "signature_def" number: 5 type_name: ".Signature" label: LABEL_REPEATED}}
+message_type {name: "Signature" field {name: "key" number: 1 type: TYPE_STRING}}
+"""
 
 
 def trace(
@@ -32,16 +41,8 @@ def export(saved_model: Path, path: Path) -> None:
 
 
 def signatures(path: Path) -> list[str]:
-    """Read them with protobuf alone, since importing TensorFlow takes seconds."""
-    from google.protobuf.empty_pb2 import Empty
-    from google.protobuf.unknown_fields import UnknownFieldSet
-
-    def field(message: bytes, number: int) -> list[bytes]:
-        fields = UnknownFieldSet(Empty.FromString(message))
-        return [each.data for each in fields if each.field_number == number]
-
-    graph = field((path / "saved_model.pb").read_bytes(), _META_GRAPHS)[0]
-    names = (field(entry, _KEY)[0].decode() for entry in field(graph, _SIGNATURE_DEF))
+    saved = message_class(_SCHEMA, "SavedModel").FromString((path / "saved_model.pb").read_bytes())
+    names = (each.key for each in saved.meta_graphs[0].signature_def)
     return sorted(name for name in names if not name.startswith("__"))
 
 

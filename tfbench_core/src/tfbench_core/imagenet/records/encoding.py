@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from functools import cache
-from typing import Any
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, message_factory, text_format
 
-# The part of tf.train.Example that is written. Importing TensorFlow's copy would take seconds.
+from tfbench_core.contract.protobufs import message_class
+
+# The part of tf.train.Example that is written.
 _SCHEMA = """
 name: "example.proto" syntax: "proto3"
 message_type {name: "Example" field {name: "features" number: 1 type_name: ".Features"}}
@@ -45,10 +44,5 @@ def example(features: Mapping[str, bytes | int]) -> bytes:
     for key, value in features.items():
         kind = "bytes_list" if isinstance(value, bytes) else "int64_list"
         entries.append({"key": key, "value": {kind: {"value": [value]}}})
-    return bytes(_example_class()(features={"feature": entries}).SerializeToString())
-
-
-@cache
-def _example_class() -> Any:
-    file = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
-    return message_factory.GetMessages([file])["Example"]
+    message = message_class(_SCHEMA, "Example")(features={"feature": entries})
+    return bytes(message.SerializeToString())
