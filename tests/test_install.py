@@ -27,9 +27,10 @@ def build_model():
 """
 UV = ROOT / ".venv" / "bin" / "uv"
 FRAMEWORKS = {
-    "3.12": ["tensorflow-cpu==2.18.*", "numpy<2"],
+    "3.12": ["tensorflow-cpu==2.18.0", "numpy<2", "protobuf==3.20.3"],
     "3.13": ["tensorflow-cpu<2.23", "numpy<2.6"],
 }
+EACH_PYTHON = pytest.mark.parametrize("version", ["3.11", *FRAMEWORKS])
 
 
 def call(*command, cwd, code=0, **variables):
@@ -61,6 +62,20 @@ def lent_environment(venv):
     return venv / "bin" / "python"
 
 
+def environment(venv, version):
+    """An interpreter with a framework, and without tfbench."""
+    if version not in FRAMEWORKS:
+        return lent_environment(venv)
+    python = venv / "bin" / "python"
+    call(UV, "venv", "--seed", f"--python={python_of(version)}", venv, cwd=venv.parent)
+    call(UV, "pip", "install", f"--python={python}", *FRAMEWORKS[version], cwd=venv.parent)
+    return python
+
+
+def packages(python):
+    return set(call(python, "-m", "pip", "freeze", cwd=python.parent).splitlines())
+
+
 def check_the_main_job(tfbench, folder, *flags):
     (folder / "clone").rename(folder / "gone")
     (folder / "bench.py").write_text(BENCH)
@@ -68,25 +83,25 @@ def check_the_main_job(tfbench, folder, *flags):
     selectors = "bench.py", "micro:keras_model_sequential_fit"
     call(tfbench, "run", *selectors, "--quick", *flags, cwd=folder)
     call(tfbench, "report", "tfbench-results", "--output", "report.html", cwd=folder)
+    call(
+        tfbench, "report", "tfbench-results", "--format=benchmark-entry", "--output=pb", cwd=folder
+    )
     call(tfbench, "plugins", "new", "mine", cwd=folder)
 
 
+@EACH_PYTHON
 @pytest.mark.parametrize("way", ["path", "git", "wheels", "one wheel", "uv"])
-def test_an_install_works_outside_the_checkout(tmp_path, clone, way):
-    python, wanted = lent_environment(tmp_path / "venv"), [clone]
+def test_an_install_works_outside_the_checkout_and_changes_no_package(
+    tmp_path, clone, way, version
+):
+    python, wanted = environment(tmp_path / "venv", version), [clone]
+    before = packages(python)
     cache = {"PIP_CACHE_DIR": str(tmp_path / "cache"), "PIP_NO_CACHE_DIR": "0"}
     if way == "git":  # The second install takes the wheel that the first has cached.
         commit = call("git", "rev-parse", "HEAD", cwd=clone).strip()
         wanted = [f"tfbench-suite @ git+file://{clone}@{commit}"]
-        call(
-            lent_environment(tmp_path / "first"),
-            "-m",
-            "pip",
-            "install",
-            *wanted,
-            cwd=tmp_path,
-            **cache,
-        )
+        first = [python, "-m", "pip", "install", "--no-deps", "--target=first", *wanted]
+        call(*first, cwd=tmp_path, **cache)
     elif "wheel" in way:
         projects = [clone / "tfbench_core", *clone.glob("plugins/*")] if way == "wheels" else wanted
         call(python, "-m", "pip", "wheel", "--no-deps", "-w", "dist", *projects, cwd=tmp_path)
@@ -100,10 +115,12 @@ def test_an_install_works_outside_the_checkout(tmp_path, clone, way):
     )
     call(*installer, *wanted, cwd=tmp_path, **cache)
     call(python, "-m", "pip", "install", clone / "plugins" / "tfbench_micro", cwd=tmp_path)
+    assert before <= packages(python)
+    call(python, "-m", "pip", "check", cwd=tmp_path)
     check_the_main_job(python.with_name("tfbench"), tmp_path)
 
 
-@pytest.mark.parametrize("version", ["3.11", *FRAMEWORKS])
+@EACH_PYTHON
 @pytest.mark.parametrize("way", ["uv tool", "pipx"])
 def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(
     tmp_path, clone, way, version
@@ -118,16 +135,21 @@ def test_a_tool_install_says_what_it_lacks_and_uses_another_environment(
     check_the_main_job(tfbench, tmp_path, f"--python={lent_environment(tmp_path / 'venv')}")
 
 
-@pytest.mark.parametrize(("version", "framework"), list(FRAMEWORKS.items()))
-def test_an_install_leaves_the_framework_as_it_was(tmp_path, clone, version, framework):
-    python = tmp_path / "venv" / "bin" / "python"
-    call(UV, "venv", "--seed", f"--python={python_of(version)}", "venv", cwd=tmp_path)
-    call(UV, "pip", "install", f"--python={python}", *framework, cwd=tmp_path)
-    before = set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
-    call(python, "-m", "pip", "install", clone, cwd=tmp_path)
-    assert before <= set(call(python, "-m", "pip", "freeze", cwd=tmp_path).splitlines())
+def test_extras_are_added_beside_the_oldest_tensorflow_and_work(tmp_path, clone):
+    python = environment(tmp_path / "venv", "3.12")
+    call(UV, "pip", "install", f"--python={python}", clone, cwd=tmp_path)
+    before, tfbench = packages(python), python.with_name("tfbench")
+    call(tfbench, "install", "jax", "litert", "onnx", "onnxruntime", "hub", cwd=tmp_path)
+    assert before < packages(python)
     call(python, "-m", "pip", "check", cwd=tmp_path)
-    check_the_main_job(python.with_name("tfbench"), tmp_path)
+    (tmp_path / "bench.py").write_text(BENCH)
+    call(tfbench, "run", "bench.py", "--quick", "--set=backend=jax", cwd=tmp_path)
+    rows = json.loads(call(tfbench, "latency", "bench.py", "--json", cwd=tmp_path))["rows"]
+    assert [row["status"] for row in rows] == ["ok"] * 4
+    call(
+        tfbench, "run", next(r["file"] for r in rows if r["runtime"] == "saved_model"), cwd=tmp_path
+    )
+    call(tfbench, "data", "sample", "records", "--train=8", "--validation=0", cwd=tmp_path)
 
 
 def test_pip_installs_a_newer_commit_over_an_older_one(tmp_path, clone):

@@ -35,7 +35,7 @@ def build_model():
 def test_a_back_end_that_is_missing_names_the_extra(tfbench):
     tfbench.hide_modules("jax")
     result = tfbench.run(tfbench.write("bench.py", MODEL), "--set=backend=jax", code=3)
-    assert result["status"] == "skipped" and "[jax]" in result["message"]
+    assert result["status"] == "skipped" and "tfbench install jax" in result["message"]
 
 
 @slow

@@ -34,6 +34,7 @@ COMMANDS = (
     "data",
     "plugins",
     "doctor",
+    "install",
     "completion",
 )
 

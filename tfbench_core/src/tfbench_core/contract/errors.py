@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -32,6 +34,11 @@ class CannotServe(BenchmarkError):
 
 class NotInstalled(BenchmarkError):
     """An optional package is missing, so the run is skipped."""
+
+
+def how_to_add(extras: str, python: str | None = None) -> str:
+    """Return the command that adds these extras to an interpreter, or else to the running one."""
+    return f"`tfbench install {extras} --python {shlex.quote(python or sys.executable)}`"
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:

@@ -20,8 +20,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 _MOST_GPUS = 1024
 _DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dxg", "/dev/dri/renderD*")
 GPU_FIX = (
-    "Install TensorFlow's CUDA libraries with the gpu extra (`make install EXTRA=gpu`, or "
-    "`pip install '.[gpu]'` in the checkout), then run `tfbench doctor`."
+    "Install TensorFlow's CUDA libraries with `tfbench install gpu`, then run `tfbench doctor`."
 )
 _PROBE = """
 import json, {name}, keras
@@ -157,5 +156,6 @@ def probe(
     replies = [line for line in answer.stdout.splitlines() if line.startswith(f'{{"{backend}": ')]
     if answer.returncode or not replies:
         cause = (answer.stderr.strip().splitlines() or ["no message"])[-1]
-        raise BenchmarkError(f"{support.title} does not load ({cause}). {support.install}")
+        fix = backends.how_to_install(backend, python)
+        raise BenchmarkError(f"{support.title} does not load ({cause}). {fix}")
     return dict(json.loads(replies[-1]))

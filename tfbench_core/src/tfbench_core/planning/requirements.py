@@ -1,43 +1,55 @@
-"""Find what a later install has broken in the frameworks' own requirements."""
+"""The packages of an interpreter: what they require, and what a later install has broken."""
 
 from __future__ import annotations
 
-import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-_FRAMEWORKS = re.compile(r"tensorflow(-cpu|-tpu|-rocm)?|(tf-)?keras|jax(lib)?|torch")
-# The builds of each of these install the same files.
-_BUILDS = re.compile(r"tensorflow(-cpu|-tpu|-rocm)?"), re.compile(r"onnxruntime(-gpu|-openvino)?")
-_OF_CUDNN = re.compile(r"nvidia-cudnn(-cu\d+)?")
+_TENSORFLOW = "tensorflow", "tensorflow-cpu", "tensorflow-tpu", "tensorflow-rocm", "tf-nightly"
+_CUDNN = "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"
+BUILDS = _TENSORFLOW, _CUDNN, ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
+"""The packages in each group install the same files, though installers take them for unrelated."""
+FRAMEWORKS = frozenset((*_TENSORFLOW, "keras", "tf-keras", "jax", "jaxlib", "torch"))
+
+Installed = Mapping[str, Distribution]
+
+
+def installed(python: str | None) -> Installed:
+    """Return the packages of this interpreter, or else of ours, by their canonical names."""
+    found = reversed([*distributions(path=_path(python))])  # The first on the path wins.
+    return {canonicalize_name(each.name): each for each in found if each.name}
+
+
+def needs(package: Distribution, found: Installed) -> Iterator[tuple[Requirement, Distribution]]:
+    """Yield each of a package's requirements that is installed, with what is installed."""
+    for text in package.requires or ():
+        with suppress(InvalidRequirement):
+            wanted = Requirement(text)
+            name = canonicalize_name(wanted.name)
+            extra = "and-cuda" if name in _CUDNN else ""
+            if name in found and (not wanted.marker or wanted.marker.evaluate({"extra": extra})):
+                yield wanted, found[name]
 
 
 def problems(python: str | None) -> Iterator[str]:
     """Yield a sentence for each problem in the packages of this interpreter, or else of ours."""
-    found = {
-        canonicalize_name(d.name or ""): d for d in reversed([*distributions(path=_path(python))])
-    }
-    for name, own in found.items():
-        for text in own.requires or () if _FRAMEWORKS.fullmatch(name) else ():
-            with suppress(InvalidRequirement):
-                wanted = Requirement(text)
-                other = found.get(canonicalize_name(wanted.name))
-                extra = "and-cuda" if _OF_CUDNN.fullmatch(wanted.name) else ""
-                applies = not wanted.marker or wanted.marker.evaluate({"extra": extra})
-                if other and applies and not wanted.specifier.contains(other.version, True):
-                    yield (
-                        f"{name} {own.version} needs {wanted.name}{wanted.specifier}, but "
-                        f"{other.version} is installed. Install a version that fits, or give each "
-                        "back end an environment of its own."
-                    )
-    for pattern in _BUILDS:
-        if len(builds := sorted(filter(pattern.fullmatch, found))) > 1:
+    found = installed(python)
+    for name in sorted(FRAMEWORKS & found.keys()):
+        for wanted, other in needs(found[name], found):
+            if not wanted.specifier.contains(other.version, prereleases=True):
+                yield (
+                    f"{name} {found[name].version} needs {wanted.name}{wanted.specifier}, but "
+                    f"{other.version} is installed. Install a version that fits, or give each "
+                    "back end an environment of its own."
+                )
+    for group in BUILDS:
+        if len(builds := [name for name in group if name in found]) > 1:
             yield (
                 f"{' and '.join(builds)} overwrite each other's files. Uninstall both, and install "
                 "the one that you use."

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
+from tfbench_core.contract.errors import how_to_add
 from tfbench_core.contract.hooks import hookimpl
 from tfbench_core.contract.runtime import Runtime
 from tfbench_core.runtimes import litert, onnx, tensorflow
 
 _KERAS_SETTINGS = ("backend", "xla", "eager", "inter_op_threads", "onednn", "tf32", "data_format")
-
-
-def _extra(name: str) -> str:
-    return f"Add the extra: `pip install '.[{name}]'` in tfbench's checkout."
 
 
 @hookimpl
@@ -24,7 +21,7 @@ def register_runtimes() -> list[Runtime]:
             signatures=tensorflow.signatures,
             settings=("onednn",),
             needs=("tensorflow",),
-            how_to_install=_extra("tensorflow"),
+            how_to_install=f"Run {how_to_add('tensorflow')}.",
         ),
         Runtime(
             name="litert",
@@ -34,7 +31,7 @@ def register_runtimes() -> list[Runtime]:
             suffix=".tflite",
             quantize=("int8",),
             needs=("ai_edge_litert.interpreter",),
-            how_to_install=_extra("litert"),
+            how_to_install=f"Run {how_to_add('litert')}.",
         ),
         Runtime(
             name="onnx",
@@ -46,6 +43,6 @@ def register_runtimes() -> list[Runtime]:
             export_needs=("tf2onnx",),
             # Its telemetry threads would share the cores that are being timed.
             variables={"ORT_DISABLE_TELEMETRY": "1"},
-            how_to_install=f"{_extra('onnx')} Beside onnxruntime-gpu, install only tf2onnx.",
+            how_to_install=f"Run {how_to_add('onnx onnxruntime')}.",
         ),
     ]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from tfbench_core.contract.errors import how_to_add
 from tfbench_core.contract.scenario import SETTINGS
 
 
@@ -31,17 +32,12 @@ class BackendSupport:
     gpus: str = "0"
     """A Python expression that counts its GPUs, once the back end's module is imported."""
     install: str = ""
+    """How to install it. `{command}` stands for the command that adds its extra."""
 
     def has(self, workload: str) -> bool:
         return not self.keras_only or workload in self.runners
 
 
-INSTALL = (
-    "Install the build of TensorFlow that you use, or the usual one with `pip install "
-    "'.[tensorflow]'` in tfbench's checkout. If tfbench has an environment of its own, as under "
-    "pipx or uv tool, give the one that you train in with --python. For JAX or PyTorch, add "
-    "--set backend=jax or torch."
-)
 _PORTABLE = BackendSupport(
     "",
     (
@@ -69,7 +65,9 @@ BACKENDS = {
         hooks=("workloads.pruning", "imagenet.pipeline.bad_records"),
         profiles=True,
         gpus="len(tensorflow.config.list_physical_devices('GPU'))",
-        install=INSTALL,
+        install="Install the build of TensorFlow that you use, or the usual one with {command}. If "
+        "you train in another environment, give that with --python. For JAX or PyTorch, add --set "
+        "backend=jax or torch.",
     ),
     "jax": replace(
         _PORTABLE,
@@ -77,8 +75,7 @@ BACKENDS = {
         title="JAX",
         compiles_by_default=True,
         gpus="len(jax.devices()) * (jax.default_backend() != 'cpu')",
-        install="Add the extra: `pip install '.[jax]'` in tfbench's checkout. For a GPU, install "
-        "jax[cuda12] too.",
+        install="Run {command}. For a GPU, install jax[cuda12] too.",
     ),
     "torch": replace(
         _PORTABLE,
@@ -101,6 +98,10 @@ LEGACY = "TF_USE_LEGACY_KERAS"
 def uses_legacy(env: Mapping[str, str]) -> bool:
     """Whether `tf.keras` is Keras 2, from the package tf_keras."""
     return env.get(LEGACY) in ("true", "True", "1")
+
+
+def how_to_install(name: str, python: str | None = None) -> str:
+    return BACKENDS[name].install.format(command=how_to_add(name, python))
 
 
 OLDEST, NEWEST = (2, 18), (2, 22)

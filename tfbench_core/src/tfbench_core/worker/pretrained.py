@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tfbench_core.contract.errors import BenchmarkError, NotInstalled
+from tfbench_core.contract.errors import BenchmarkError, NotInstalled, how_to_add
 from tfbench_core.contract.model import ImagePreprocessing
 from tfbench_core.results import checkpoints
 from tfbench_core.results.quoting import quote
@@ -23,8 +23,7 @@ def _package(name: str) -> Any:
         return import_module(name)
     except ImportError:
         raise NotInstalled(
-            f"These weights need the package {name.partition('.')[0]}. Add the extra: "
-            "`pip install '.[hub]'` in tfbench's checkout."
+            f"These weights need the package {name.partition('.')[0]}. Run {how_to_add('hub')}."
         ) from None
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.events import Failed
-from tfbench_core.settings.backends import BACKENDS
+from tfbench_core.settings.backends import BACKENDS, how_to_install
 from tfbench_core.worker import failures
 
 _MOST_CHARACTERS = 1000
@@ -67,7 +67,7 @@ def refuse_ops(work: Callable[[], Any], title: str) -> None:
 def explain(error: BaseException, name: str, *, exhausted: bool) -> Failed:
     support = BACKENDS[name]
     if isinstance(error, ImportError) and error.name in (name, "keras") and not find_spec(name):
-        text = f"{support.title} is not installed for {sys.executable}. {support.install}"
+        text = f"{support.title} is not installed for {sys.executable}. {how_to_install(name)}"
         return Failed("skipped", text)
     blamed = [each for each in _chain(error) if _arose_in_an_op(each) or _fed_an_op(each)]
     if blamed and not isinstance(error, BenchmarkError):

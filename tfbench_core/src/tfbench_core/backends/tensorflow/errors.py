@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from tfbench_core.contract.events import Failed
 from tfbench_core.results.quoting import quote
-from tfbench_core.settings.backends import INSTALL, untested, uses_legacy
+from tfbench_core.settings.backends import DEFAULT, how_to_install, untested, uses_legacy
 from tfbench_core.worker import failures
 
 OTHER_STRATEGY = (
@@ -30,7 +30,8 @@ def explain(error: BaseException) -> Failed:
     if isinstance(error, ImportError) and _lacks_keras_2(error):
         return Failed("error", _NO_KERAS_2 + failures.frames(error))
     if isinstance(error, ImportError) and error.name in _OURS and not find_spec("tensorflow"):
-        return Failed("error", f"TensorFlow is not installed for {sys.executable}. {INSTALL}")
+        text = f"TensorFlow is not installed for {sys.executable}. {how_to_install(DEFAULT)}"
+        return Failed("error", text)
     version = getattr(sys.modules.get("tensorflow"), "__version__", None)
     if isinstance(error, ImportError) and (warning := untested(version)):
         return Failed(
