@@ -38,6 +38,26 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
 def nvmlDeviceGetComputeRunningProcesses(handle):
     return [types.SimpleNamespace(pid=pid) for pid in known("pids")]
 """
+LIBCUDA = """
+import ctypes
+
+class Cuda:
+    def cuInit(self, flags): return 0
+
+    def cuDeviceGet(self, device, number):
+        device._obj.value = number
+        return 0
+
+    def cuDeviceGetPCIBusId(self, text, size, device):
+        text.value = f"0000:{device.value:02}:00.0".encode()
+        return 0
+
+class CDLL(ctypes.CDLL):
+    def __new__(cls, name, *args, **kwargs):
+        return Cuda() if name == "libcuda.so.1" else super().__new__(cls)
+
+ctypes.CDLL = CDLL
+"""
 
 
 @pytest.fixture
@@ -47,6 +67,22 @@ def nvml(tfbench):
     def install(**gpu):
         tfbench.write("site/pynvml.py", NVML)
         tfbench.env["FAKE_GPU"] = json.dumps(gpu)
+
+    return install
+
+
+@pytest.fixture
+def fake_gpu(tfbench, nvml):
+    """`fake_gpu(source)` shows the program a driver with two GPUs, of 100 W and 200 W.
+
+    The source runs first in every process, and makes a framework take the CPU for one of them.
+    """
+
+    def install(source):
+        nvml(names=["A", "A"], watts=[100, 200], busy=80, pids=[4_000_000])
+        del tfbench.env["CUDA_VISIBLE_DEVICES"]
+        tfbench.at_start("libcuda", LIBCUDA)
+        tfbench.at_start("gpu", source)
 
     return install
 

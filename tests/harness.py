@@ -99,10 +99,16 @@ class Tfbench:
         path.write_text(textwrap.dedent(source))
         return path
 
+    def at_start(self, name, source):
+        """Run this first in the program and its workers, in place of earlier code of that name."""
+        self.write(f"site/at_start_{name}.py", source)
+        faster_start = (FASTER_START / "sitecustomize.py").read_text()  # which this file replaces
+        imports = [f"import {each.stem}\n" for each in sorted(self.site.glob("at_start_*.py"))]
+        self.write("site/sitecustomize.py", "".join([faster_start, *imports]))
+
     def hide_modules(self, *names):
         """Make the program and its workers behave as if these were not installed."""
-        faster_start = (FASTER_START / "sitecustomize.py").read_text()  # which this file replaces
-        self.write("site/sitecustomize.py", f"{faster_start}sys.modules |= dict.fromkeys({names})")
+        self.at_start("hiding", f"import sys\nsys.modules |= dict.fromkeys({names})")
 
     def use_fake_worker(self, worker=FAKE_WORKER):
         """Replace the worker with a script, and offer the family `fake` for it."""

@@ -196,6 +196,20 @@ def test_sides_that_need_the_same_lock_run_whole_trials(bare, flag, why):
     assert (row["method"], row["new_trials"]) == ("trials", 1) and why in row["message"]
 
 
+def test_a_side_that_aborts_only_beside_the_other_runs_alone(bare):
+    bare.model(
+        "import fcntl, os, resource\nlock = open('lock', 'a')\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "def step():\n"
+        "    try: fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+        "    except OSError: os.abort()\n"
+        "    time.sleep(0.01)\n"
+    )
+    row = one_pair(bare, "--set=steps=20")
+    assert (row["method"], row["new_trials"]) == ("trials", 1) and "ran alone" in row["message"]
+    assert [result["status"] for result in bare.saved()] == ["ok", "ok"]
+
+
 @pytest.mark.parametrize(("stall", "holds_up"), [(0.0, False), (0.3, True)])
 def test_the_probe_finds_a_stall_at_every_50th_batch(monkeypatch, stall, holds_up):
     batches, now = itertools.count(1), [0.0]

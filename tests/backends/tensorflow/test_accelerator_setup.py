@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -162,3 +163,43 @@ def test_persistent_batch_norm_runs_the_fused_kernel_with_the_same_maths(trial, 
         np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=2e-3)
     fused.model.set_weights(plain.model.get_weights())
     np.testing.assert_allclose(fused.model(images), plain.model(images), atol=1e-2)
+
+
+def test_on_metal_the_clock_waits_though_sync_devices_does_not(tf, monkeypatch):
+    from tfbench_core.backends.tensorflow import runtime
+
+    device, done = tf.device, []  # The second logical CPU stands in for the GPU.
+    monkeypatch.setattr(tf, "device", lambda name: device("/CPU:1" if name == "/GPU:0" else name))
+    monkeypatch.setattr(tf.test.experimental, "sync_devices", lambda: None)
+    monkeypatch.setattr(runtime, "sys", mock.Mock(platform="darwin"))
+
+    @tf.function(autograph=False)
+    def step():
+        tf.numpy_function(lambda: done.append(time.sleep(0.5)), [], [])
+
+    tf.config.experimental.set_synchronous_execution(False)
+    try:
+        with tf.device("/GPU:0"):
+            step()
+        runtime.sync(Scenario(name="", device="gpu"), None)
+        assert done
+    finally:
+        tf.config.experimental.set_synchronous_execution(True)
+
+
+def test_a_gpus_profile_without_cupti_shows_no_launches_as_layers(trial, monkeypatch):
+    from tfbench_core.backends.tensorflow.profile.capture import CapturedProfile
+
+    read = CapturedProfile.read
+
+    def as_on_a_gpu(self, flops):  # A CPU's trace has no device either.
+        on_gpu = self._backend.scenario.replace(device="gpu")
+        with mock.patch.object(self._backend, "scenario", on_gpu):
+            return read(self, flops)
+
+    monkeypatch.setattr(CapturedProfile, "read", as_on_a_gpu)
+    ran = trial(build_model, options={"profile": True})
+    extras = ran.measurement["extras"]
+    assert extras["time_by_part"]["step"] and not extras["time_by_part"]["layers"]
+    assert "top_ops" not in extras
+    assert any("CUPTI" in text for text in ran.warnings)

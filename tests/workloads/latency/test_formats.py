@@ -69,12 +69,22 @@ def test_each_format_is_checked_timed_and_kept(table, tfbench):
         assert "cannot load" in result["message"] and "cut short" in result["message"]
 
 
+def test_int8_in_onnx_cannot_saturate_a_cpu_without_vnni(table):
+    """Such a CPU adds two products of a uint8 activation and a weight in 16 bits."""
+    import onnx
+
+    graph = onnx.load(table["onnx", "int8"]["file"]).graph
+    arrays = map(onnx.numpy_helper.to_array, graph.initializer)
+    weights = [each for each in arrays if each.dtype == np.int8 and each.ndim > 1]
+    assert 30 < max(np.abs(each.astype(int)).max() for each in weights) < 2**15 / (2 * 255)
+
+
 @pytest.mark.parametrize(("name", "module"), [("litert", "ai_edge_litert"), ("onnx", "tf2onnx")])
 def test_a_missing_runtime_is_a_row_that_names_the_extra(tfbench, name, module):
     tfbench.hide_modules(module)
     tfbench.write("bench.py", LSTM)
     (row,) = tfbench.json("latency", "bench.py", f"--runtime={name}", code=3)["rows"]
-    assert row["status"] == "skipped" and f"[{name}]" in row["message"]
+    assert row["status"] == "skipped" and f"tfbench install {name}" in row["message"]
 
 
 @pytest.mark.slow

@@ -180,7 +180,8 @@ class Meter:
         step_times = [(t1 - t0) / (n1 - n0) for (n0, t0), (n1, t1) in calls]
         traced = timeline.traced > len(self._spans)
         warmup = self._length.add(window, traced=traced)
-        timeline.add(Span(window, warmup, step_times, used, traced, host.resident_memory(), now))
+        resident, elapsed = host.resident_memory(), ended + self.left_out - self.opened
+        timeline.add(Span(window, warmup, step_times, used, traced, resident, now, elapsed))
         if self._length.void:
             timeline.discard()
         self._progress(ended + self.left_out)

@@ -30,6 +30,8 @@ class Span:
     """The process's resident memory at the end of the window, in bytes."""
     ended: float = 0.0
     """When the window ended, in Unix time."""
+    elapsed: float = 0.0
+    """The seconds from its start to its end, with those that were left out of the window."""
 
     @property
     def step_time(self) -> float:
@@ -56,6 +58,8 @@ class Timeline:
     first_traced_at: float = 0.0
     """When tracing of the first step ended, if the workload can tell."""
     replay: Replay | None = None
+    pauses_are_idle: bool = False
+    """Whether the time left out of windows holds no other work, so that GPU readings cover it."""
 
     retrace_warning: str = (
         "The step was traced again for a new input shape, and the rate includes that. "
@@ -140,8 +144,9 @@ class Timeline:
         """Return the start and end, in Unix time, of each run of back-to-back timed windows."""
         found: list[tuple[float, float]] = []
         for span in self.split()[1]:
-            began = span.ended - span.window.seconds
-            if found and began - found[-1][1] < _LARGEST_GAP * span.window.seconds:
+            seconds = span.elapsed if self.pauses_are_idle else span.window.seconds
+            began = span.ended - seconds
+            if found and began - found[-1][1] < _LARGEST_GAP * seconds:
                 began = found.pop()[0]
             found.append((began, span.ended))
         return found

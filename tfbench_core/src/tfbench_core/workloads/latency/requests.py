@@ -110,6 +110,7 @@ def _time(context: Run[Backend], answer: Callable[[Arrays], Any], kept: Sequence
     _repeat(one, 0 if rate else _WARM_SECONDS)
     step = _repeat(one, 0 if rate else _WARM_SECONDS / 2)
     context.offer_input(None)
+    recorder.timeline.pauses_are_idle = True
     context.turns.least_seconds = min(10 * step, 0.5)
     meter = _meter(context, max(step, 1 / rate) if rate else step)
     if rate:
