@@ -190,3 +190,13 @@ def test_pairs_that_were_timed_on_other_requests_are_not_resumed(sim, repo):
         return "Resuming with 0 pairs" in sim("bisect", "bench.py", *flags, code=1).stderr
 
     assert [resumes_with_no_pairs(rows) for rows in (1, 1, 8)] == [True, False, True]
+
+
+def test_pairs_that_were_timed_on_another_tpu_are_not_resumed(sim, repo):
+    repo.line(0.01, 0.02, bench=PACED_BENCH)
+
+    def resumes_with_no_pairs(tpu):
+        flags = "--good=HEAD~", "--resume", "--set=device=tpu", f"--tpu={tpu}"
+        return "Resuming with 0 pairs" in sim("bisect", "bench.py", *flags, code=1).stderr
+
+    assert [resumes_with_no_pairs(tpu) for tpu in ("one", "one", "other")] == [True, False, True]

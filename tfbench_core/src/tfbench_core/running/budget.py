@@ -5,9 +5,14 @@ from __future__ import annotations
 import math
 
 from tfbench_core.contract.errors import OutOfTime
-from tfbench_core.running import executor
+from tfbench_core.running import executor, forks
 
 _GRACE = 0.1  # A round that is nearly done is worth this much more of the budget.
+
+
+def recurring_time() -> float:
+    """Return a clock for foreseeing later trials. It leaves out a fork server's one-time import."""
+    return executor.current.clock() - forks.waited_seconds()
 
 
 class Budget:

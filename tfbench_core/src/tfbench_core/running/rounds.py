@@ -16,7 +16,7 @@ from tfbench_core.planning.plan import Plan
 from tfbench_core.results.metrics import METRICS, definition
 from tfbench_core.results.quoting import for_sharing
 from tfbench_core.running import executor, forks, stale_caches
-from tfbench_core.running.budget import Budget
+from tfbench_core.running.budget import Budget, recurring_time
 from tfbench_core.running.job import Job
 from tfbench_core.running.launch import Launch, Outcome
 from tfbench_core.running.turns import OUT_OF_MEMORY, NoTurns
@@ -83,7 +83,7 @@ class Rounds:
 
         Sides that take turns may run it several `times` at once. See `at_once`.
         """
-        began = executor.current.clock() - forks.waited_seconds()
+        began = recurring_time()
         jobs, may_fork = jobs[:: -1 if self.done % 2 else 1], forks.suit([j.plan for j in jobs])
         # A whole trial is saved as soon as it ends.
         for group in [jobs] if self.method == "turns" else [[job] for job in jobs]:
@@ -101,7 +101,7 @@ class Rounds:
             if all_or_none and any(job.failed for job in group):
                 break
         self.done += times
-        self.seconds = (executor.current.clock() - forks.waited_seconds() - began) / times
+        self.seconds = (recurring_time() - began) / times
 
     def at_once(self, jobs: Sequence[Job]) -> int:
         """Return how many rounds the spare cores and memory allow at once, after a first one.

@@ -29,8 +29,8 @@ from tfbench_core.planning.plan import Plan, make_plan
 from tfbench_core.results.names import PROBES_FILE
 from tfbench_core.results.quoting import for_sharing
 from tfbench_core.results.text import change, count, short
-from tfbench_core.running import executor, folders, forks
-from tfbench_core.running.budget import Budget
+from tfbench_core.running import folders
+from tfbench_core.running.budget import Budget, recurring_time
 from tfbench_core.running.observer import Observer
 
 BUDGET = 3600.0
@@ -127,7 +127,7 @@ def _key(catalog: Catalog, plan: Plan, code: OldCode, borrow: Borrow, search: ob
     copied = code.file.read_bytes() if code.file and borrow == "always" else None
     machine = [found.get(key) for key in ("cpu", "cpu_threads", "variables")]
     requests = [found["data_digest"]] if plan.inputs else []
-    facts = plan.id, search, given, flags, copied, machine, *requests
+    facts = plan.id, search, given, flags, copied, machine, *requests, *filter(None, [options.tpu])
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:8]
 
 
@@ -203,7 +203,7 @@ class _CommitSearch:
         return math.log(ratio)
 
     def _new(self, a: str, b: str, path: Sequence[str]) -> Pair:
-        began, ends = executor.current.clock() - forks.waited_seconds(), (path[0], path[-1])
+        began, ends = recurring_time(), (path[0], path[-1])
         if self.was_interrupted or fmean(self._took or [0]) > self._budget.left:
             raise OutOfTime
         try:
@@ -216,7 +216,7 @@ class _CommitSearch:
                 raise
             cause = for_sharing(error.args[0], "[...]")
             pair = Pair(a=a, b=b, broken=error.commit, cause=cause)
-        self._took.append(executor.current.clock() - forks.waited_seconds() - began)
+        self._took.append(recurring_time() - began)
         if pair.broken not in ends:  # --resume must try a failed end again.
             self._journal.add(pair)
         return pair

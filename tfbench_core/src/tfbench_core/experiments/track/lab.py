@@ -27,8 +27,8 @@ from tfbench_core.results.history import Commit, Packages, Ratio
 from tfbench_core.results.names import PROBES_FILE
 from tfbench_core.results.quoting import for_sharing
 from tfbench_core.results.text import listed, one_line, short
-from tfbench_core.running import executor, folders, forks
-from tfbench_core.running.budget import Budget
+from tfbench_core.running import folders
+from tfbench_core.running.budget import Budget, recurring_time
 
 _SUBJECT_LENGTH = 200
 _PROFILED_PAIRS, _MOST_CAUSES = 3, 3
@@ -130,14 +130,14 @@ class Lab:
     def _pair(self, commits: Commits, base: Commit, commit: Commit, number: int) -> Pair | None:
         if self._pair_seconds > self.budget.left:
             return None
-        began = executor.current.clock() - forks.waited_seconds()
+        began = recurring_time()
         try:
             pair = commits.pair(base.hash, commit.hash, backwards=number % 2 == 1)
         except OutOfTime:
             return None
         if pair.broken:
             raise DoesNotRun(pair.broken, pair.cause)
-        self._pair_seconds = executor.current.clock() - forks.waited_seconds() - began
+        self._pair_seconds = recurring_time() - began
         return pair
 
     @contextmanager

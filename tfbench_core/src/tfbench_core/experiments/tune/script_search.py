@@ -28,7 +28,8 @@ from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants
 from tfbench_core.results import extras
 from tfbench_core.results.display import as_budget, duration
-from tfbench_core.running import executor, forks
+from tfbench_core.running import executor
+from tfbench_core.running.budget import recurring_time
 from tfbench_core.settings.allocator import SECONDS_PER_FAULT
 
 _LEAST_EXPECTED, _WORTH_ADVICE = 0.025, 0.1
@@ -174,12 +175,12 @@ class ScriptSearch:
         self._found.advice.append(f"{change.name}. {why}")
 
     def _check(self, edits: Sequence[Edit], settings: Mapping[str, Any]) -> Check:
-        began = self._budget.spent - forks.waited_seconds()
+        began = recurring_time()
         timeout = min(max(_LEAST_CHECK_SECONDS, 3 * self._pair), self._budget.left / 2)
         try:
             return self._versions.check(edits, settings, max(timeout, 1.0))
         finally:
-            self._check_seconds = self._budget.spent - forks.waited_seconds() - began
+            self._check_seconds = recurring_time() - began
 
     def _why_not_the_same(self, edits: Sequence[Edit], settings: Mapping[str, Any]) -> str | None:
         try:

@@ -22,7 +22,8 @@ from tfbench_core.experiments.tune.script_search import ScriptSearch
 from tfbench_core.experiments.tune.versions import CheckFailed, Versions
 from tfbench_core.experiments.variants import Variants, require_steps
 from tfbench_core.results import extras, identity
-from tfbench_core.running import executor, forks
+from tfbench_core.running import executor
+from tfbench_core.running.budget import recurring_time
 from tfbench_core.settings.backends import BACKENDS
 from tfbench_core.settings.spelling import spell
 from tfbench_core.settings.table import DEFAULTS
@@ -176,11 +177,10 @@ class Tuner:
     def _run_as_given(self) -> _Point:
         """The starting point alone, as the user has it."""
         while True:
-            left, waited = self._budget.left, forks.waited_seconds()
+            began, timeout = recurring_time(), self._timeout(self._budget.left)
             self._observer.note(f"Timing {spell(self._base) or 'your settings'}")
-            result = self._variants.run(self._base, timeout=self._timeout(left)).result
-            seconds = left - self._budget.left - forks.waited_seconds() + waited
-            point = _Point({}, result, _PAIR_TO_ONE * seconds)
+            result = self._variants.run(self._base, timeout=timeout).result
+            point = _Point({}, result, _PAIR_TO_ONE * (recurring_time() - began))
             smaller = point.settings["batch_size"] // 2
             if not (self._searches_batches and result.status == "oom" and smaller):
                 break
