@@ -22,7 +22,7 @@ from tfbench_core.contract.protocol import Measurement
 from tfbench_core.contract.result import Status
 from tfbench_core.isolation.views import View
 from tfbench_core.results.metrics import METRICS
-from tfbench_core.results.quoting import in_full, quote
+from tfbench_core.results.quoting import in_full, quote, shortened
 from tfbench_core.running import forks, postmortem, spawn
 from tfbench_core.running.gpu_sampler import Sampler
 from tfbench_core.running.launch import Launch
@@ -271,7 +271,7 @@ class TrialMonitor:
 
     def _last_lines(self, worker: Worker) -> str:
         lines = worker.log.tail().splitlines()
-        tail = "\n".join(line if len(line) <= 300 else f"{line[:300]}..." for line in lines)
+        tail = "\n".join(shortened(line, 300) for line in lines)
         return quote(f"\nLast lines of {worker.log.path}:\n{tail}") if tail else ""
 
     def _name(self, worker: Worker) -> str:

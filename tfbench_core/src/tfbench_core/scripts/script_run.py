@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 from tfbench_core.backends.keras.protocols import KerasBackend, KerasRun
@@ -78,19 +77,16 @@ def record_location(context: KerasRun, what: str, file: str, line: int | None) -
     context.recorder.attach(extras.TIMED, f"{what} at {os.path.basename(file)}, line {line}")
 
 
-def tf_data() -> Any:
-    """Import the helpers for tf.data. Call it only once the script has loaded TensorFlow."""
-    return import_module("tfbench_core.backends.tensorflow.pipelines")
-
-
 def fill_caches(context: KerasRun, dataset: Any, charge: Callable[[float], None]) -> bool:
     """Fill any `cache()`, from which all epochs but the first run. Return whether one was.
 
     The job pays for that once, so `charge` gets its seconds.
     """
+    from tfbench_core.backends.tensorflow import pipelines
+
     phases = context.recorder.phases
     began = phases.clock()
-    full = tf_data().fill_caches(dataset, context.recorder.heartbeat)
+    full = pipelines.fill_caches(dataset, context.recorder.heartbeat)
     seconds = phases.clock() - began
     phases.wait(seconds)
     if full:
@@ -100,8 +96,9 @@ def fill_caches(context: KerasRun, dataset: Any, charge: Callable[[float], None]
 
 
 def count_batches(context: KerasRun, dataset: Any) -> int | None:
-    length: int | None = tf_data().count(dataset, context.recorder.heartbeat)
-    return length
+    from tfbench_core.backends.tensorflow import pipelines
+
+    return pipelines.count(dataset, context.recorder.heartbeat)
 
 
 def offer_input(context: KerasRun) -> None:

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from tfbench_core.contract.errors import BenchmarkError
+from tfbench_core.contract.events import Failed
 from tfbench_core.contract.model import ModelSpec
 from tfbench_core.contract.protocol import Request
 from tfbench_core.settings.backends import BACKENDS, DEFAULT, VARIABLE
@@ -23,7 +24,7 @@ _chosen = [DEFAULT]
 def choose(request: Request) -> None:
     """Set the variables that must precede the import of Keras."""
     _chosen[0] = os.environ[VARIABLE] = request.scenario.backend
-    package().export_variables(request)
+    _package().export_variables(request)
 
 
 def require_chosen(request: Request, named: str | None = None) -> None:
@@ -36,13 +37,25 @@ def require_chosen(request: Request, named: str | None = None) -> None:
         )
 
 
-def package() -> Any:
-    """Import the chosen back end's package, which has `export_variables` and `explain`."""
+def explain(error: BaseException) -> Failed:
+    """Word an exception as the chosen back end does."""
+    return _package().explain(error)
+
+
+class _Package(Protocol):
+    """What a back end's package offers without importing its framework."""
+
+    def export_variables(self, request: Request) -> None: ...
+
+    def explain(self, error: BaseException) -> Failed: ...
+
+
+def _package() -> _Package:
     return import_module(BACKENDS[_chosen[0]].package)
 
 
 def framework() -> Any:
-    """Import its module `backend`, and so the framework. That has `has_gpu` and `start`."""
+    """Import the package's module `backend`, and so the framework. It has `has_gpu` and `start`."""
     return import_module(f"{BACKENDS[_chosen[0]].package}.backend")
 
 

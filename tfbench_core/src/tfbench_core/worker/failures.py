@@ -118,7 +118,7 @@ def users_frames(stack: list[traceback.FrameSummary]) -> str:
 
 
 def report(error: BaseException, events: EventWriter) -> None:
-    failed = backend.package().explain(error)
+    failed = backend.explain(error)
     if failed.cause != "see_log":  # whose last lines are then the user's own
         with suppress(OSError):
             print(in_full("".join(traceback.format_exception(error))), file=sys.__stderr__)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +39,7 @@ def call_on_one(model: Any, x: Any, *, whole: bool = False) -> Any:
 
     A model that cannot take a single example gets the whole batch.
     """
-    flag = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
+    flag = models.training_flag(model, False)
     if not whole and _can_be_cut(model, x):
         with suppress(Exception):  # as from a fixed reshape, in each framework's own type
             return model(keras.tree.map_structure(lambda tensor: tensor[:1], x), **flag)

@@ -1,4 +1,7 @@
-"""A trial's input, as Keras feeds it to a back end other than TensorFlow."""
+"""A trial's input, as Keras feeds it to a back end other than TensorFlow.
+
+TensorFlow is imported only where the input is tf.data, whose use has loaded it already.
+"""
 
 from __future__ import annotations
 
@@ -83,7 +86,9 @@ class PortableFeeds:
 
     def batch_size(self) -> int | None:
         if self._made and self._made.is_tf_data:
-            return _pipelines().batch_size(self._made.x)  # type: ignore[no-any-return]
+            from tfbench_core.backends.tensorflow import pipelines
+
+            return pipelines.batch_size(self._made.x)
         return self._made.batch_size if self._made and not self._made.is_batched else None
 
     def steps_per_epoch(self) -> int | None:
@@ -102,7 +107,9 @@ class PortableFeeds:
         x, again = self._made.x, cache(lambda: self.endless().batches())
         read = pull or (lambda: next(again()))
         if self._made.is_tf_data:
-            found: InputSource = _pipelines().source(x, read, 1)
+            from tfbench_core.backends.tensorflow import pipelines
+
+            found = pipelines.source(x, read, 1)
         else:
             ahead, buffers = fit_arguments.read_ahead(x)
             found = InputSource(pull=read, buffers=buffers, epoch=self._length(), ahead=ahead)
@@ -121,7 +128,11 @@ class PortableFeeds:
 
     def may_be_random(self) -> bool:
         """Whether caching would freeze random stages. Only tf.data gets advice to cache."""
-        return bool(self._made and self._made.is_tf_data and _pipelines().is_random(self._made.x))
+        if not (self._made and self._made.is_tf_data):
+            return False
+        from tfbench_core.backends.tensorflow import pipelines
+
+        return pipelines.is_random(self._made.x)
 
     def _length(self) -> int | None:
         is_generator = isinstance(self.given.x, GeneratorType)
@@ -168,10 +179,3 @@ def mark_stages(_: Any) -> None:
     from tfbench_core.backends.tensorflow.profile import stage_annotations
 
     stage_annotations.watch(True)
-
-
-def _pipelines() -> Any:
-    """Import the helpers for tf.data, whose use has loaded TensorFlow already."""
-    from tfbench_core.backends.tensorflow import pipelines
-
-    return pipelines

@@ -14,6 +14,7 @@ from typing import Any
 
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.events import Failed
+from tfbench_core.results.quoting import shortened
 from tfbench_core.settings.backends import BACKENDS, how_to_install
 from tfbench_core.worker import failures
 
@@ -77,8 +78,7 @@ def explain(error: BaseException, name: str, *, exhausted: bool) -> Failed:
     text = failures.plain(str(error))
     if _STRINGS.search(text):
         return Failed("error", _takes_strings(support.title) + failures.frames(error))
-    text = text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
-    return failures.explain(error, text, exhausted=exhausted)
+    return failures.explain(error, shortened(text, _MOST_CHARACTERS), exhausted=exhausted)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -9,7 +9,7 @@ import traceback
 from importlib.util import find_spec
 
 from tfbench_core.contract.events import Failed
-from tfbench_core.results.quoting import quote
+from tfbench_core.results.quoting import quote, shortened
 from tfbench_core.settings.backends import DEFAULT, how_to_install, untested, uses_legacy
 from tfbench_core.worker import failures
 
@@ -64,9 +64,8 @@ def _text(error: BaseException) -> str:
     # AutoGraph's message has its frames first, and its cause at the end.
     if cause := re.fullmatch(r'(?s)(File ".*?)\n {4}(\w+: .*)', text):
         text = f"{cause[2]}\n  {cause[1]}"
-    text = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}..."
     found = re.findall(r'File "([^"]+)", line (\d+), in (\S+)', built_by)
-    return text + failures.users_frames(
+    return shortened(text, _MAX_CHARACTERS) + failures.users_frames(
         [traceback.FrameSummary(file, int(n), name) for file, n, name in found]
     )
 

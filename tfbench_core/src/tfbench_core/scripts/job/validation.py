@@ -105,7 +105,9 @@ def _fill_caches(clock: JobClock, cost: Cost, data: Any) -> None:
     """A first validation that was cut short has not filled the cache that later ones read."""
     if clock.latest and not cost.samples and fit_arguments.FitArguments(x=data).is_tf_data:
         with clock.aside():
-            script_run.tf_data().fill_caches(data, clock.latest.context.recorder.heartbeat)
+            from tfbench_core.backends.tensorflow import pipelines
+
+            pipelines.fill_caches(data, clock.latest.context.recorder.heartbeat)
 
 
 def note_inference(sampler: Sampler) -> None:

@@ -31,8 +31,11 @@ class TimedCall(ABC, Generic[K]):
         self._name, self._model = name, call.arguments["self"]
         self._shapes = call_arguments.shapes(call.arguments)
         self.take(call)
-        data = self._input
-        size = script_run.tf_data().batch_size(data.x) if data.is_tf_data else data.batch_size
+        size = self._input.batch_size
+        if self._input.is_tf_data:
+            from tfbench_core.backends.tensorflow import pipelines
+
+            size = pipelines.batch_size(self._input.x)
         self.context = context = self._begin_run(size and size // self._replicas())
         place = self._session.stack()[-1]
         script_run.record_location(context, name, place.filename, place.lineno)

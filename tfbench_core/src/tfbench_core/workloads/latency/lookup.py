@@ -48,7 +48,7 @@ def failing_as(what: str, fix: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        failed = backend.package().explain(error)
+        failed = backend.explain(error)
         if failed.status != "error":
             raise
         cause = " ".join(failed.message.replace(in_full(failures.frames(error)), "").split())

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from tfbench_core.backends.keras.private import Endless
 from tfbench_core.backends.portable import tensorflow_code
 from tfbench_core.backends.portable.backend import Portable, PortableRun
 from tfbench_core.contract.errors import BenchmarkError
@@ -35,11 +36,11 @@ class PortableLoop(keras_loop.KerasLoop[Portable]):
         self.counter = HostCounter(self.context, training=self.trains, has_loss=has_loss)
         setattr(model, self.function_name, self.counter.counted(getattr(model, self.function_name)))
 
-    def pull(self, data: Any, arguments: Sequence[Any]) -> Pull | None:
+    def pull(self, data: Endless, arguments: Sequence[Any]) -> Pull | None:
         return None if self.context.backend.stacks else lambda: next(data.live)
 
     def replay(
-        self, function: Callable[..., Any], data: Any, arguments: Sequence[Any], answer: Any
+        self, function: Callable[..., Any], data: Endless, arguments: Sequence[Any], answer: Any
     ) -> Callable[[], Any]:
         def call_again() -> None:
             nonlocal arguments, answer
