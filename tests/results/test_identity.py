@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import BARE_WORKER, DATA
+from harness import BARE_WORKER, DATA, Tfbench
 from sample_results import result
 from tfbench_core import Scenario
 from tfbench_core.analysis import pooling, series
@@ -113,6 +113,17 @@ def test_an_edit_to_a_file_that_the_model_reads_is_new_code(tfbench, name, text,
         tfbench("report", "tfbench-results", "--format=bencher").stdout
     ).values()
     assert measures["width"]["value"] == 9
+
+
+def test_a_project_in_a_folder_named_like_site_packages_is_still_the_users(tmp_path):
+    (folder := tmp_path / "ml-packages").mkdir()
+    tfbench = Tfbench(folder)
+    tfbench.use_fake_worker(BARE_WORKER)
+    for each in {"bench.py": READER, "conf/v1": "4", "elsewhere/sizes.py": "WIDTH = 1"}.items():
+        tfbench.write(*each)
+    tfbench.run("bench.py")
+    tfbench.write("elsewhere/sizes.py", "WIDTH = 5 + 0")
+    assert tfbench.run("bench.py", "--resume")["metrics"]["width"]["value"] == 9
 
 
 def test_run_does_not_resume_a_side_of_a_comparison(sim):

@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from tfbench_core.contract.protocol import PluginRef
+from tfbench_core.isolation.layout import is_installed
 
 _MOST_FILES = 2000
 
@@ -53,7 +54,7 @@ def installed_at(path: Path) -> Code:
 def _digest_of_package(path: Path) -> str:
     """Return a digest of a plugin's modules, and of sibling imports outside site-packages."""
     modules = sorted(islice(path.rglob("*.py"), _MOST_FILES)) if path.is_dir() else [path]
-    siblings = [] if path.parent.name.endswith("-packages") else [str(path.parent)]
+    siblings = [] if is_installed(path.parent.name) else [str(path.parent)]
     return digest_with_imports(modules, siblings)
 
 

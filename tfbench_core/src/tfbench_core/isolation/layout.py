@@ -82,6 +82,11 @@ def remove(path: str) -> None:
     (shutil.rmtree if is_folder(path) else os.unlink)(path)
 
 
+def is_installed(path: str) -> bool:
+    """Whether it is, or lies in, a folder of installed packages, and so is not the user's code."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split("/"))
+
+
 def is_environment(folder: str) -> bool:
     """Whether it is a virtual environment, of Python's or of conda's."""
     return any(os.path.exists(f"{folder}/{name}") for name in ("pyvenv.cfg", "conda-meta"))

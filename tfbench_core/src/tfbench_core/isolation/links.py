@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from tfbench_core.isolation.layout import KERNEL_FOLDERS, is_within, is_within_any
+from tfbench_core.isolation.layout import KERNEL_FOLDERS, is_installed, is_within, is_within_any
 
 VARIABLE = "TFBENCH_MIRROR"
 """The mirror's root and the project's folders, as JSON."""
@@ -41,7 +41,7 @@ def install() -> None:
         return
     # An editable install names the real project, where its code could not write beside itself.
     sys.path[:] = [
-        private(each) if is_within_any(each, project) and "-packages" not in each else each
+        private(each) if is_within_any(each, project) and not is_installed(each) else each
         for each in sys.path
     ]
     rmtree, realpath = shutil.rmtree, os.path.realpath

@@ -17,7 +17,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tfbench_core.isolation import links, macos, overlay, scratch
-from tfbench_core.isolation.layout import KERNEL_FOLDERS, Layout, is_within, is_within_any
+from tfbench_core.isolation.layout import (
+    KERNEL_FOLDERS,
+    Layout,
+    is_installed,
+    is_within,
+    is_within_any,
+)
 from tfbench_core.isolation.mirror import Mirror
 from tfbench_core.isolation.processes import Process, Starter, start_fresh
 from tfbench_core.isolation.supervisor import Supervisor
@@ -276,7 +282,7 @@ class CopyView(MirrorView):
             return _paths_in(said, re.compile("Operation not permitted"))
         # Python and some libraries try to keep compiled code beside their own, and do without.
         tried = list(self._supervisor.refused)
-        return [path for path in tried if "__pycache__" not in path and "-packages/" not in path]
+        return [path for path in tried if "__pycache__" not in path and not is_installed(path)]
 
 
 def _paths_in(text: str, cause: re.Pattern[str]) -> list[str]:

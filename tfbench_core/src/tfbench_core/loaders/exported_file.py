@@ -31,7 +31,7 @@ class ExportedFile:
     def __init__(self, path: str) -> None:
         self.path, self._name = path, Path(path).name
 
-    def tell(self, context: Run[Backend]) -> None:
+    def describe(self, context: Run[Backend]) -> None:
         context.in_effect("data", "synthetic")
         context.in_effect("precision", None)  # the file decides
         context.inputs.known = {}

@@ -17,6 +17,7 @@ import psutil
 from tfbench_core.catalog.code import of_plugin
 from tfbench_core.catalog.plugins import Plugins
 from tfbench_core.contract import limits
+from tfbench_core.isolation.layout import is_installed
 from tfbench_core.isolation.views import Checkout
 from tfbench_core.planning import machine
 from tfbench_core.planning.plan import Plan
@@ -74,8 +75,7 @@ def capture(plan: Plan, plugins: Plugins) -> dict[str, Any]:
 
 def _git_state(folder: Path) -> dict[str, Any]:
     # A virtual environment may lie in a repository that does not hold its code.
-    installed = any(part.endswith("-packages") for part in folder.parts[-2:])
-    commit = None if installed else _git(folder, "rev-parse", "HEAD")
+    commit = None if is_installed(str(folder)) else _git(folder, "rev-parse", "HEAD")
     changes = commit and _git(folder, "diff-index", "--patch", "HEAD")
     return {
         "git_commit": commit,

@@ -67,7 +67,7 @@ class _UsersModules(PathFinder):
         spec = super().find_spec(fullname, path, target)
         if spec and type(spec.loader) is SourceFileLoader:
             file = spec.loader.path
-            if "-packages" not in file and failures.is_users(file):
+            if failures.is_in_the_project(file):
                 spec.loader = _InstrumentingLoader(fullname, file)
         return spec
 

@@ -21,6 +21,7 @@ from tfbench_core.contract.errors import (
     NotInstalled,
 )
 from tfbench_core.contract.events import Cause, EventWriter, Failed
+from tfbench_core.isolation.layout import is_installed
 from tfbench_core.results.quoting import in_full, quote
 from tfbench_core.worker import backend
 
@@ -79,14 +80,10 @@ def exit_call(stop: SystemExit) -> str:
 def _place(error: BaseException) -> str:
     """Return the user's innermost line, even if a patch of ours has cut the traceback short."""
     stack = [*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)]
-    users = [frame for frame in stack if is_users(frame.filename)]
-    last = next((f for f in reversed(users) if _is_in_the_project(f.filename)), None)
+    users = [frame for frame in stack if is_in_the_project(frame.filename)]
+    # Cython names its sources by relative paths.
+    last = next((frame for frame in reversed(users) if os.path.isabs(frame.filename)), None)
     return f" at {os.path.basename(last.filename)}, line {last.lineno}" if last else ""
-
-
-def _is_in_the_project(filename: str) -> bool:
-    """Cython names its sources by relative paths."""
-    return os.path.isabs(filename) and "-packages" not in filename
 
 
 def plain(text: str) -> str:
@@ -100,11 +97,16 @@ def _folder(package: ModuleType) -> str:
 
 
 def is_users(filename: str) -> bool:
-    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    standard = filename.startswith(_STANDARD_LIBRARY) and not is_installed(filename)
     # By where the packages are: a user's project may well sit in a folder named tensorflow.
     packages = [sys.modules[name] for name in _NOT_THE_USERS if sys.modules.get(name)]
     folders = tuple(map(_folder, packages))
     return not (standard or _AUTOGRAPH_COPY in filename or filename.startswith(("<", *folders)))
+
+
+def is_in_the_project(filename: str) -> bool:
+    """Whether it is the user's own code, and not that of a library which they installed."""
+    return not is_installed(filename) and is_users(filename)
 
 
 def frames(error: BaseException) -> str:

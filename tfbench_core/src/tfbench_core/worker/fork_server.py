@@ -25,7 +25,7 @@ from typing import Any
 from tfbench_core.contract.forking import MARK, MOST_DESCRIPTORS, Fork
 from tfbench_core.contract.protocol import Request
 from tfbench_core.isolation import launcher
-from tfbench_core.isolation.layout import is_within, is_within_any
+from tfbench_core.isolation.layout import is_installed, is_within, is_within_any
 from tfbench_core.worker import backend, forked, host, lazy_imports, patching
 
 _FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
@@ -108,8 +108,8 @@ def _without_users_code(project: Sequence[str]) -> Iterator[None]:
             for finder in others:
                 if (spec := finder.find_spec(name, None)) and spec.has_location:
                     file = os.path.realpath(spec.origin or "")
-                    is_installed = "-packages" in file or is_within(file, sys.base_prefix + "/lib")
-                    if is_within_any(file, project) and not is_installed:
+                    is_library = is_installed(file) or is_within(file, sys.base_prefix + "/lib")
+                    if is_within_any(file, project) and not is_library:
                         raise _CannotServe(f"it imports {name} from your project")
                     return
 

@@ -22,7 +22,7 @@ from typing import Any
 from tfbench_core.contract.events import Event, Used
 from tfbench_core.contract.protocol import Request
 from tfbench_core.isolation import links
-from tfbench_core.isolation.layout import CLOCK_LAG
+from tfbench_core.isolation.layout import CLOCK_LAG, is_installed
 from tfbench_core.results import fingerprint
 from tfbench_core.worker import patching
 from tfbench_core.worker.file_lookups import Lookups
@@ -150,7 +150,7 @@ class InputFiles:
             self._lookups.opened(path, mode)
 
     def _is_users(self, path: str) -> bool:
-        return "-packages" not in path and not links.real(path).startswith(self._ignored)
+        return not is_installed(path) and not links.real(path).startswith(self._ignored)
 
     def _is_new(self, path: str) -> bool:
         return path != self._code and self._read.keys().isdisjoint((path, links.real(path)))

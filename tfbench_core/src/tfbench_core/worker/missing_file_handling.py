@@ -70,14 +70,12 @@ def has_a_fallback(file: str) -> bool:
 def _users_frames() -> Iterator[tuple[str, int]]:
     frame: FrameType | None = sys._getframe()
     while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        if _is_users(frame.f_code.co_filename):
+        if _is_in_the_project(frame.f_code.co_filename):
             yield frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
 
 
-@cache
-def _is_users(file: str) -> bool:
-    return "-packages" not in file and failures.is_users(file)
+_is_in_the_project = cache(failures.is_in_the_project)
 
 
 @cache

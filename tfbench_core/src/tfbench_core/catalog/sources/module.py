@@ -12,6 +12,7 @@ from tfbench_core.catalog.sources import script
 from tfbench_core.catalog.sources.invocation import Invocation
 from tfbench_core.catalog.sources.syntax import ParsedFile
 from tfbench_core.contract.errors import UsageError
+from tfbench_core.isolation.layout import is_installed
 
 FLAG = "-m"
 
@@ -31,12 +32,8 @@ def entries(name: str, invocation: Invocation) -> list[Entry]:
         for module in (f"{name}.__main__", name):
             path = folder.joinpath(*module.split(".")).with_suffix(".py")
             if path.is_file():
-                is_installed = "-packages" in folder.name
-                folders = [
-                    os.getcwd(),
-                    *([] if is_installed else [str(folder)]),
-                    *invocation.python_path,
-                ]
+                beside = [] if is_installed(folder.name) else [str(folder)]
+                folders = [os.getcwd(), *beside, *invocation.python_path]
                 source = ParsedFile.of_module(path.resolve(), module, folders)
                 return script.entries(source, None, invocation, as_module=True)
     raise UsageError(

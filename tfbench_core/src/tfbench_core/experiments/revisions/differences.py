@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from tfbench_core.experiments.revisions.worktree import Worktree
-from tfbench_core.isolation.layout import ancestors, is_environment, outermost
+from tfbench_core.isolation.layout import ancestors, is_environment, is_installed, outermost
 from tfbench_core.isolation.views import Checkout
 
 _CODE_OR_MODEL = re.compile(r".*\.(pyd?|so(\.\d+)*|dylib|keras|h5|pb|onnx|tflite)", re.I)
@@ -70,7 +70,7 @@ def _code_and_models(path: str) -> Iterator[str]:
     def walk() -> Iterator[str]:
         yield path
         for folder, subfolders, names in os.walk(path):
-            if is_environment(folder) or Path(folder).name.endswith("-packages"):
+            if is_environment(folder) or is_installed(Path(folder).name):
                 subfolders.clear()
             else:
                 yield from (f"{folder}/{name}" for name in names)

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from tfbench_core.contract.errors import UsageError
 from tfbench_core.experiments.revisions import git
+from tfbench_core.isolation.layout import is_installed
 from tfbench_core.isolation.scratch import Scratch
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -53,7 +54,7 @@ class Worktree:
         old = (str(path.relative_to(self.root)) for path in self.root.rglob("*"))
         old = (name for name in old if ".git" not in Path(name).parts)
         # A virtual environment may lie in the repository, and not be ignored.
-        untracked = (path for path in self.untracked() if "-packages/" not in path)
+        untracked = (path for path in self.untracked() if not is_installed(path))
         return {*self.tracked(), *untracked, *old}
 
     def tracked(self) -> list[str]:

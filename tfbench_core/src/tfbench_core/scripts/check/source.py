@@ -26,7 +26,7 @@ _MUTATING_METHODS = {
 
 
 def is_editable(file: str) -> bool:
-    return file.endswith(".py") and "-packages" not in file and failures.is_users(file)
+    return file.endswith(".py") and failures.is_in_the_project(file)
 
 
 def users_frames() -> list[FrameType]:

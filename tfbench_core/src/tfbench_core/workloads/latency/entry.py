@@ -34,7 +34,7 @@ class Origin(Protocol):
     @property
     def path(self) -> str: ...
 
-    def tell(self, context: Run[Backend]) -> None:
+    def describe(self, context: Run[Backend]) -> None:
         """Report what is known of the model."""
 
     def samples(self, context: Run[Backend], loaded: LoadedModel) -> Iterable[Sample]: ...
@@ -68,7 +68,7 @@ def _time_export(request: Request, events: EventWriter, runtime: Runtime, origin
     inputs.stop()
     context = Run(request, recorder, Bare(), inputs)
     recorder.emit(Environment(context.backend.environment()))
-    origin.tell(context)
+    origin.describe(context)
     offers = {
         "path": lambda: path,
         "threads": lambda: s.intra_op_threads,

@@ -50,7 +50,7 @@ class Handover:
         assert request.handover
         return cls(**json.loads(Path(request.handover, _FACTS).read_text(encoding="utf-8")))
 
-    def tell(self, context: Run[Backend]) -> None:
+    def describe(self, context: Run[Backend]) -> None:
         """Every trial reports the model's facts as if it had built the model."""
         recorder = context.recorder
         for event in events.EventReader(Path(self.folder, _EVENTS)).read():
