@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -75,12 +76,18 @@ def page() -> str:
 
 
 def architecture() -> str:
-    source, rows = Path(tfbench_core.__file__).parent, []
-    for package in sorted(file.parent for file in source.glob("*/**/__init__.py")):
-        if names := sorted(file.stem for file in package.glob("[!_]*.py")):
-            rows.append((f"`{package.relative_to(source)}/`", ", ".join(names)))
+    """Return the page with a table for each package, from its modules' docstrings."""
+    source, parts = Path(tfbench_core.__file__).parent, []
+    for package in sorted(file.parent for file in source.glob("*/__init__.py")):
+        modules = sorted(each for each in package.rglob("[!_]*.py") if "template" not in each.parts)
+        rows = [(f"`{each.relative_to(package)}`", summary(each)) for each in modules]
+        parts += [f"### `{package.name}/`", table(("Module", "Job"), rows)]
     by_hand = (DOCS / "architecture.md").read_text().partition(MODULES)[0]
-    return f"{by_hand}{MODULES}{table(('Package', 'Modules'), rows)}\n"
+    return by_hand + MODULES + "\n\n".join(parts) + "\n"
+
+
+def summary(module: Path) -> str:
+    return (ast.get_docstring(ast.parse(module.read_text())) or "").partition("\n")[0]
 
 
 GENERATED = {"reference.md": page, "architecture.md": architecture}

@@ -22,7 +22,9 @@ _MOST_PAIRS_TO_PLACE = 4
 _USUAL_PAIRS_TO_PLACE, _USUAL_PAIRS_TO_DECIDE = 1.3, 3
 _STANDARD_ERRORS = 2.5
 _MAIN_SHARE = 2 / 3
+"""A commit with this share of the whole loss is to blame, even if it is under the threshold."""
 _CERTAIN_SHARE = 1 / 4
+"""Its interval must show at least this share of the loss that is looked for."""
 
 
 class Broken(Exception):
@@ -35,7 +37,10 @@ class Broken(Exception):
 
 @dataclass(frozen=True)
 class Found:
-    """The loss came after `before` and by `at`. If confirmed, `estimate` is their ratio."""
+    """The loss came after `before` and by `at`. If confirmed, `estimate` is their ratio.
+
+    It is a `step` if one commit is to blame, and `spread` if many each lose a little.
+    """
 
     outcome: Literal["step", "spread", "out of time"]
     before: int
@@ -59,7 +64,8 @@ class Search:
         self._last, self._measure, self._threshold = last, measure, threshold
         self._expected = expected
         self._samples: list[tuple[int, int, float]] = []
-        self._cleared: set[tuple[int, int]] = set()
+        self._ruled_out: set[tuple[int, int]] = set()
+        """The neighbours between which new pairs found no loss."""
         self.broken: dict[int, str] = {}
         self.ends: Estimate | None = None
 
@@ -131,7 +137,7 @@ class Search:
         drops = {
             (p, q): drop
             for p, q in pairwise(known)
-            if (p, q) not in self._cleared
+            if (p, q) not in self._ruled_out
             and (drop := levels[p] - levels[q]) + 2 * self._error(p, q) >= least_loss
         }
         if not drops:
@@ -142,7 +148,7 @@ class Search:
         elif estimate := self._confirm(before, at, least_loss):
             return Found("step", before, at, estimate)
         else:  # Either one of the two was measured wrongly, or the loss is in small parts.
-            self._cleared.add((before, at))
+            self._ruled_out.add((before, at))
             for position in {before, at} - {0}:
                 self._sample(0, position)
         return None
@@ -155,6 +161,7 @@ class Search:
         return longest[(len(longest) - 1) // 2] if longest else None
 
     def _place(self, position: int, border: float) -> None:
+        """Time a commit until it is clearly faster or slower than the level `border`."""
         for _ in range(_MOST_PAIRS_TO_PLACE):
             self._sample(0, position)
             if abs(self.levels()[position] - border) > _STANDARD_ERRORS * self._error(position):
@@ -169,7 +176,8 @@ class Search:
                 return True
             return False if math.log(found.low) > -least_loss else None
 
-        if (before, at) == (0, self._last):  # no search chose these, so the ends' pairs will do
+        # The two ends were given, and not picked for a bad timing, so their pairs have no bias.
+        if (before, at) == (0, self._last):
             return self.ends
         confirmed, estimate = self._decide(before, at, judge)
         return estimate if confirmed else None

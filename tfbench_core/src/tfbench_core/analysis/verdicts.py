@@ -1,4 +1,4 @@
-"""What a comparison can say, and the exit code of each."""
+"""What a comparison can say, the exit code of each verdict, and the default threshold."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from tfbench_core.results.display import quantity
 from tfbench_core.settings.table import having
 
 THRESHOLD = 0.05
-POOLED = (
+"""The default for the least loss that counts, in every command but `track`."""
+POOL_CAVEAT = (
     "Every side ran with allocator=pool, which hides a difference in page faults alone. "
     "`tfbench ab` looks for that too."
 )

@@ -52,24 +52,22 @@ def command(
     options = options_from(data_dir=data_dir, tpu=tpu, python=python and interpreter(python))
     catalog = Catalog()
     problems = list(catalog.warnings)
-    tensorflow: dict[str, Any] = {"tensorflow": None, "keras": None, "gpus": None}
+    probed: dict[str, Any] = {"tensorflow": None, "keras": None, "gpus": None}
     host = machine.Machine()
     try:
-        tensorflow = machine.probe(options.python, (), backends.DEFAULT)
+        probed = machine.probe(options.python, (), backends.DEFAULT)
         host = machine.inspect({}, options.python)
     except BenchmarkError as error:
         problems.append(str(error))
     others = _other_backends(options.python)
     if other := next(filter(others.get, others), None):
-        tensorflow["keras"] = (
-            tensorflow["keras"] or machine.probe(options.python, (), other)["keras"]
-        )
+        probed["keras"] = probed["keras"] or machine.probe(options.python, (), other)["keras"]
     counts, missing = _survey(catalog, options, host)
     found = {
         "tfbench": version("tfbench-core"),
         "os": platform.platform(),
         "python": platform.python_version(),
-        **tensorflow,
+        **probed,
         **others,
         "driver_gpus": list(machine.driver().gpus),
         "driver": machine.driver().version,
@@ -79,7 +77,7 @@ def command(
         "plugins": [plugin.name for plugin in catalog.plugins.working()],
         "scenarios": counts,
     }
-    problems += filter(None, [backends.untested(tensorflow["tensorflow"])])
+    problems += filter(None, [backends.untested(probed["tensorflow"])])
     problems += requirements.problems(options.python)
     installed = [name for name in backends.BACKENDS if found[name]]
     hosts = {name: machine.inspect({}, options.python, backend=name) for name in installed}

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+OOM_FIX = "Lower batch_size, or free some memory."
+
 
 class BenchmarkError(Exception):
     """A failure whose message names the cause and the fix. Raised in a hook, it ends the run."""

@@ -10,7 +10,7 @@ from typing import Any
 from tfbench_core.analysis import scatter
 from tfbench_core.analysis.evidence import too_few_steps
 from tfbench_core.analysis.step_rate import timed_seconds, timed_steps
-from tfbench_core.analysis.verdicts import POOLED
+from tfbench_core.analysis.verdicts import POOL_CAVEAT
 from tfbench_core.contract import limits
 from tfbench_core.contract.result import HEADLINE, Result, Trial
 from tfbench_core.contract.turns import Pace
@@ -68,7 +68,7 @@ def equalising(varied: Collection[str]) -> dict[str, Any]:
 
 def notes(plans: Iterable[Plan]) -> list[str]:
     pooled = [p.scenario.allocator == "pool" and "allocator" not in p.overridden for p in plans]
-    return [POOLED] if pooled and all(pooled) else []
+    return [POOL_CAVEAT] if pooled and all(pooled) else []
 
 
 def short_trials(results: Iterable[Result]) -> list[str]:

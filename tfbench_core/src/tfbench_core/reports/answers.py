@@ -10,7 +10,7 @@ from tfbench_core.analysis import answers, profiles
 from tfbench_core.analysis.ranking import RankedCell
 from tfbench_core.analysis.runtime_ranking import RuntimeRow
 from tfbench_core.analysis.step_parts import MANY_STEPS
-from tfbench_core.analysis.verdicts import POOLED, Comparison
+from tfbench_core.analysis.verdicts import POOL_CAVEAT, Comparison
 from tfbench_core.contract.job import PARTS
 from tfbench_core.contract.profile import LayerTime, StageTime
 from tfbench_core.reports import tracking
@@ -42,7 +42,7 @@ def describe(answer: answers.Answer) -> list[Block]:
             blocks = list(tracking.answer(answer))
     if scaled := getattr(answer, "scaled", None):
         blocks.insert(1, Fact("Scaled down", describe_changes(scaled), "scaled"))
-    return [*blocks, *(Text(f"Note: {note}") for note in answer.notes if note != POOLED)]
+    return [*blocks, *(Text(f"Note: {note}") for note in answer.notes if note != POOL_CAVEAT)]
 
 
 def _diagnosis(found: answers.Diagnosis) -> Iterator[Block]:

@@ -7,9 +7,9 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from tfbench_core.contract.errors import OOM_FIX
 from tfbench_core.contract.result import Status
 
-OOM_FIX = "Lower batch_size, or free some memory."
 _OUT_OF_MEMORY = re.compile(r"std::bad_alloc|MemoryError|Cannot allocate memory|OUT_OF_MEMORY")
 
 

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from tfbench_core.contract.errors import (
+    OOM_FIX,
     BenchmarkError,
     CannotServe,
     CannotTrain,
@@ -62,7 +63,7 @@ def explain(error: BaseException, text: str, *, exhausted: bool = False) -> Fail
     if isinstance(error, BenchmarkError):
         return Failed("error", str(error), _CAUSES.get(type(error)))
     if exhausted or isinstance(error, MemoryError):
-        return Failed("oom", f"Out of memory. Lower batch_size, or free some.{quote(f' {text}')}")
+        return Failed("oom", f"Out of memory. {OOM_FIX}{quote(f' {text}')}")
     if isinstance(error, SystemExit):
         return Failed(
             "crashed", f"The code called {exit_call(error)} before the end.{frames(error)}"
@@ -121,7 +122,8 @@ def users_frames(stack: list[traceback.FrameSummary]) -> str:
 
 def report(error: BaseException, events: EventWriter) -> None:
     failed = backend.explain(error)
-    if failed.cause != "see_log":  # whose last lines are then the user's own
+    # For a SeeLog, the parent quotes the end of the log, which must stay the user's own output.
+    if failed.cause != "see_log":
         with suppress(OSError):
             print(in_full("".join(traceback.format_exception(error))), file=sys.__stderr__)
     events.emit(failed)

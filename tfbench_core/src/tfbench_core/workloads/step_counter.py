@@ -68,7 +68,7 @@ class StepCounter(ABC):
         if self._first_built is None:
             self._first_built = built
         if built > self._built:
-            self._timeline.traced = len(self._timeline.spans) + 1
+            self._timeline.traced_until = len(self._timeline.spans) + 1
         self._built = built
 
     def finish(self) -> None:

@@ -19,7 +19,7 @@ OTHER_STRATEGY = (
     "function configure_strategy()."
 )
 _NO_KERAS_2 = "Keras 2 is not installed. Run `pip install tf_keras` at your TensorFlow's version."
-_OURS = ("tensorflow", "keras")
+_PACKAGES = ("tensorflow", "keras")
 _MAX_CHARACTERS = 1500
 
 
@@ -29,7 +29,7 @@ def explain(error: BaseException) -> Failed:
         return Failed("error", f"{OTHER_STRATEGY}{failures.frames(error)}")
     if isinstance(error, ImportError) and _lacks_keras_2(error):
         return Failed("error", _NO_KERAS_2 + failures.frames(error))
-    if isinstance(error, ImportError) and error.name in _OURS and not find_spec("tensorflow"):
+    if isinstance(error, ImportError) and error.name in _PACKAGES and not find_spec("tensorflow"):
         text = f"TensorFlow is not installed for {sys.executable}. {how_to_install(DEFAULT)}"
         return Failed("error", text)
     version = getattr(sys.modules.get("tensorflow"), "__version__", None)
@@ -59,7 +59,9 @@ def _text(error: BaseException) -> str:
     text = re.sub(r"Graph execution error:|\[Op:[^\]]*\]( name: ?)?", "", text)
     text = re.sub(r"=== Source Location Trace: ===.*", "", text, flags=re.DOTALL)
     text = re.sub(r"(Traceback \(most recent call last\):|in user code:)\s*", "", text)
-    text = re.sub(r' *File "([^"]+)", line .*\n+(?: {4,}.*\n+)*?(?= *File| *\w+: |\S)', _own, text)
+    text = re.sub(
+        r' *File "([^"]+)", line .*\n+(?: {4,}.*\n+)*?(?= *File| *\w+: |\S)', _only_if_users, text
+    )
     text = re.sub(r"\n\s*\n", "\n", text).strip()
     # AutoGraph's message has its frames first, and its cause at the end.
     if cause := re.fullmatch(r'(?s)(File ".*?)\n {4}(\w+: .*)', text):
@@ -70,5 +72,5 @@ def _text(error: BaseException) -> str:
     )
 
 
-def _own(frame: re.Match[str]) -> str:
+def _only_if_users(frame: re.Match[str]) -> str:
     return frame[0] if failures.is_users(frame[1]) else ""

@@ -157,7 +157,7 @@ class TimedLoop:
 
     def traces(self) -> None:
         timeline = self._context.recorder.timeline
-        timeline.traced = len(timeline.spans) + 1
+        timeline.traced_until = len(timeline.spans) + 1
 
     def before(self) -> None:
         if self._excluded_part and not self._in_model:

@@ -174,7 +174,7 @@ class StepTimer:
         assert interval
         seconds = self._ledger.end(interval).seconds
         if interval.is_untypical and self.meter.warming:  # It counts as set-up, as tracing does.
-            self._timeline.traced = len(self._timeline.spans) + 1
+            self._timeline.traced_until = len(self._timeline.spans) + 1
         if interval.fired:
             usual = steps * self.usual_step
             on_the_meter = time.perf_counter() - self.meter.left_out - self._step_began
@@ -194,7 +194,7 @@ class StepTimer:
         if not self.meter.finished:
             self.context.offer_input(None)  # Whole epochs were timed, so no buffer flattered them.
             if self.context.scenario.warmup_steps is None:
-                self._timeline.recount()
+                self._timeline.shorten_warmup()
             if not self.context.by_the_clock:
                 self.context.recorder.read_back("steps", self._timeline.steps)
 

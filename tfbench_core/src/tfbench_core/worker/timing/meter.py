@@ -178,7 +178,7 @@ class Meter:
         window = Window(steps, ended - started, self._examples(steps))
         calls = pairwise(call_ends) if self._instruments.calls_block else ()
         step_times = [(t1 - t0) / (n1 - n0) for (n0, t0), (n1, t1) in calls]
-        traced = timeline.traced > len(self._spans)
+        traced = timeline.traced_until > len(self._spans)
         warmup = self._length.add(window, traced=traced)
         resident, elapsed = host.resident_memory(), ended + self.left_out - self.opened
         timeline.add(Span(window, warmup, step_times, used, traced, resident, now, elapsed))

@@ -51,7 +51,7 @@ class Timeline:
 
     spans: list[Span] = field(default_factory=list)
     automatic: bool = False
-    traced: int = 0
+    traced_until: int = 0
     """The number of spans up to and including the last one that traced the step."""
     first_trace_began: float = 0.0
     """When tracing began, for a loop that fetches its first batch before it traces."""
@@ -75,7 +75,7 @@ class Timeline:
         """Count all spans so far as warm-up."""
         self.spans[:] = [replace(span, warmup=True) for span in self.spans]
 
-    def recount(self) -> None:
+    def shorten_warmup(self) -> None:
         """If a job ended mostly in warm-up, count only tracing and its first tenth as warm-up."""
         early, timed = self.split()
         if _seconds(timed) > _seconds([span for span in early[1:] if not span.traced]):
@@ -92,14 +92,16 @@ class Timeline:
         if self.automatic:
             count = warmup.count_unsettled([span.step_time for span in self.spans])
             # An early retrace, as for the short last batch of an epoch, is warm-up too.
-            if self.traced <= len(self.spans) // 2:
-                count = max(count, self.traced)
+            if self.traced_until <= len(self.spans) // 2:
+                count = max(count, self.traced_until)
         early = [index < count or span.warmup for index, span in enumerate(self.spans)]
         pairs = list(zip(self.spans, early, strict=True))
         return [span for span, warm in pairs if warm], [span for span, warm in pairs if not warm]
 
     def retraces_while_timed(self) -> bool:
-        traced = self.spans[self.traced - 1 : self.traced]  # empty if that window was dropped
+        traced = self.spans[
+            self.traced_until - 1 : self.traced_until
+        ]  # empty if that window was dropped
         return any(span is each for span in self.split()[1] for each in traced)
 
     def warnings(self) -> Iterator[str]:
