@@ -81,7 +81,7 @@ def architecture() -> str:
     for package in sorted(file.parent for file in source.glob("*/__init__.py")):
         modules = sorted(each for each in package.rglob("[!_]*.py") if "template" not in each.parts)
         rows = [(f"`{each.relative_to(package)}`", summary(each)) for each in modules]
-        parts += [f"### `{package.name}/`", table(("Module", "Job"), rows)]
+        parts += [f"### `{package.name}/`", table(("Module", "Purpose"), rows)]
     by_hand = (DOCS / "architecture.md").read_text().partition(MODULES)[0]
     return by_hand + MODULES + "\n\n".join(parts) + "\n"
 

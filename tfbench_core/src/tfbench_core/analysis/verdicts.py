@@ -14,7 +14,7 @@ from tfbench_core.results.display import quantity
 from tfbench_core.settings.table import having
 
 THRESHOLD = 0.05
-"""The default for the least loss that counts, in every command but `track`."""
+"""The default for the least loss or gain that counts, in every command but `track`."""
 POOL_CAVEAT = (
     "Every side ran with allocator=pool, which hides a difference in page faults alone. "
     "`tfbench ab` looks for that too."

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from tfbench_core.contract.result import Result
 from tfbench_core.results import extras
 
-# With this many requests, MLPerf's early-stopping rule bounds p90 and p99 at 99% confidence.
+# The percentiles that are reported, each with the requests that a run makes to reach it.
+# With this many, MLPerf's early-stopping rule bounds p90 and p99 at 99% confidence.
 LEAST_REQUESTS = {50: 3, 90: 64, 99: 662}
 GROWTH = 1.02
 _SHORTEST, _LONGEST = 1e-7, 1e5

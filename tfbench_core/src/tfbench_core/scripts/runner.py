@@ -46,7 +46,7 @@ class Script:
         book = (
             notebook.Notebook(self._path, main) if self._path.suffix.lower() == ".ipynb" else None
         )
-        session = Session(request, events, book.skipped if book else list)
+        session = Session(request, events, book.skipped if book else lambda: ())
         try:
             if request.flags.seeds:
                 seeding.seed_everything(request.scenario.seed)

@@ -1,4 +1,4 @@
-"""One trial of a script: which of its calls are timed, and how the script is ended."""
+"""One trial of a script: which calls are timed, how it is ended, and what is said then."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from tfbench_core.worker.recorder import Recorder
 
 
 class Session:
-    """A session ends the process at once, so that no `finally` or `except` of the script runs."""
+    """The state of one run of a script. `skipped` gives a notebook's lines that were not run.
+
+    It ends the process at once, so that no `finally` or `except` of the script runs.
+    """
 
     def __init__(
         self, request: Request, events: EventWriter, skipped: Callable[[], Iterable[str]]
@@ -32,7 +35,7 @@ class Session:
         self.is_tracing_paused = False
         """Whether Keras's own loop or the timer is running, whose work is not the script's."""
         self.finish: Callable[[], NoReturn] | None = None
-        """Ends the trial with the steps so far, once there are some."""
+        """Ends the trial with the steps so far, and is None until there are some."""
         self.projects_the_job = self.method == "fit" and not (
             workload == "input" or request.scenario.feed == "cached"
         )

@@ -40,9 +40,10 @@ class Unusable(QuotingError):
 
 
 class Commits:
-    """Call `close` in the end. `last` are the jobs of the newest pair that measured.
+    """Checks commits out, and times two of them against each other. Call `close` in the end.
 
-    `first_side` replaces options for the first commit of each pair.
+    `last` are the jobs of the newest pair that gave numbers. `first_side` replaces options for the
+    first commit of each pair.
     """
 
     def __init__(
@@ -62,12 +63,13 @@ class Commits:
         self._setup, self._code, self._id = setup, code, id
         self._borrow, self._metric, self._method = borrow, metric, method
         self._open: dict[str, tuple[Revision, ExitStack]] = {}
-        self._length, self._budget, self._may_pool = length, budget, True
+        self._length, self._budget, self._may_use_the_pool = length, budget, True
         self.last: list[Job] = []
 
     def close(self) -> None:
         while self._open:
-            self._open.popitem()[1][1].close()
+            _, (_, checkout) = self._open.popitem()
+            checkout.close()
 
     def choose_allocator(self, good: str, bad: str, threshold: float) -> list[str]:
         """Stay on the system's allocator if the ends differ in page faults, and return a note."""
@@ -86,8 +88,8 @@ class Commits:
                     sides.run()
         finally:
             sides.discard()
-        self._may_pool = sides.failed or not sides.needs_own_allocator
-        return [] if self._may_pool else sides.rounds.notes
+        self._may_use_the_pool = sides.failed or not sides.needs_own_allocator
+        return [] if self._may_use_the_pool else sides.rounds.notes
 
     def pair(self, a: str, b: str, *, backwards: bool) -> Pair:
         """Time one new pair of the two commits. Raises Unusable or OutOfTime."""
@@ -144,7 +146,7 @@ class Commits:
             entry = next((each for each in found.entries if each.id == self._id), None)
             if entry is None:
                 raise UsageError(f"Commit {short(commit)} has no scenario {self._id}.")
-            pool = found.options.pool and self._may_pool
+            pool = found.options.pool and self._may_use_the_pool
             options = replace(found.options, resume=False, pool=pool, **changes)
             return make_plan(self._setup.catalog, entry, options)
         except UsageError as error:

@@ -99,9 +99,8 @@ class Timeline:
         return [span for span, warm in pairs if warm], [span for span, warm in pairs if not warm]
 
     def retraces_while_timed(self) -> bool:
-        traced = self.spans[
-            self.traced_until - 1 : self.traced_until
-        ]  # empty if that window was dropped
+        # This is empty if that window was dropped.
+        traced = self.spans[self.traced_until - 1 : self.traced_until]
         return any(span is each for span in self.split()[1] for each in traced)
 
     def warnings(self) -> Iterator[str]:
