@@ -55,7 +55,7 @@ runs:
       run: |
         extra=$(python -c 'from importlib.util import find_spec; print("[tensorflow]" * (not find_spec("tensorflow")))')
         python -m pip list --format=freeze | grep -iE '^(tensorflow|keras|tf.keras|jax|torch|numpy|protobuf|ml.dtypes|h5py|wrapt)[a-z_-]*==' > "$RUNNER_TEMP/tfbench-held.txt" || true
-        python -m pip install --quiet --constraint "$RUNNER_TEMP/tfbench-held.txt" "$GITHUB_ACTION_PATH$extra"
+        PIP_CONSTRAINT="$RUNNER_TEMP/tfbench-held.txt ${PIP_CONSTRAINT:-}" python -m pip install --quiet "$GITHUB_ACTION_PATH$extra"
     - id: fetch
       shell: bash
       working-directory: ${{ inputs.working-directory }}

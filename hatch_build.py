@@ -6,10 +6,14 @@ that it is installed, as when pip has cached it from a temporary clone.
 
 from __future__ import annotations
 
+import os
 import subprocess
+import sys
+import sysconfig
 import tempfile
 import tomllib
 from contextlib import suppress
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -17,10 +21,34 @@ from zipfile import ZipFile
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.builders.wheel import WheelBuilder
 from hatchling.metadata.plugin.interface import MetadataHookInterface
+from packaging.version import Version
+
+OLDEST_NUMPY = "1.26.4"  # What SciPy needs.
+
+
+def refuse_to_upgrade_numpy() -> None:
+    """pip builds with the interpreter that it installs for, so that one's packages can be seen.
+
+    It would upgrade an older NumPy to the newest, which a TensorFlow of that age cannot load.
+    A pin in PIP_CONSTRAINT, as the GitHub action has, prevents that.
+    """
+    constraints = map(Path, os.environ.get("PIP_CONSTRAINT", "").split())
+    if any("numpy==" in file.read_text() for file in constraints if file.is_file()):
+        return
+    packages = Path(sysconfig.get_path("platlib"))
+    for numpy in distributions(name="numpy", path=[str(packages)]):
+        if (packages / "tensorflow").is_dir() and Version(numpy.version) < Version(OLDEST_NUMPY):
+            sys.exit(
+                f"tfbench needs NumPy {OLDEST_NUMPY} or later. pip would replace your "
+                f"{numpy.version} with the newest, and break your TensorFlow. First install "
+                f"numpy=={OLDEST_NUMPY}. Or install tfbench with pipx or uv tool, and give it this "
+                "environment with --python."
+            )
 
 
 class FromTheCore(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
+        refuse_to_upgrade_numpy()
         with Path(self.root, "tfbench_core", "pyproject.toml").open("rb") as file:
             core = tomllib.load(file)["project"]
         metadata |= {key: core[key] for key in ("dependencies", "optional-dependencies")}

@@ -10,6 +10,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+import yaml
 
 from harness import ROOT
 from repositories import git
@@ -27,10 +28,11 @@ def build_model():
 """
 UV = ROOT / ".venv" / "bin" / "uv"
 FRAMEWORKS = {
+    "3.11": ["tensorflow-cpu==2.19.*"],
     "3.12": ["tensorflow-cpu==2.18.0", "numpy<2", "protobuf==3.20.3"],
     "3.13": ["tensorflow-cpu<2.23", "numpy<2.6"],
 }
-EACH_PYTHON = pytest.mark.parametrize("version", ["3.11", *FRAMEWORKS])
+EACH_PYTHON = pytest.mark.parametrize("version", list(FRAMEWORKS))
 
 
 def call(*command, cwd, code=0, **variables):
@@ -53,19 +55,22 @@ def python_of(version):
 
 
 def lent_environment(venv):
-    """Lend the large dependencies, but not the editable installs of tfbench itself."""
+    """Lend the large dependencies, but not the editable installs of tfbench itself.
+
+    The links are outside the environment, or an installer would write through them.
+    """
     call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=venv.parent)
     (site,) = venv.glob("lib/*/site-packages")
+    (lent := venv.with_name(f"lent-to-{venv.name}")).mkdir()
+    (site / "lent.pth").write_text(str(lent))
     for item in Path(sysconfig.get_path("purelib")).iterdir():
         if "tfbench" not in item.name:
-            (site / item.name).symlink_to(item)
+            (lent / item.name).symlink_to(item)
     return venv / "bin" / "python"
 
 
 def environment(venv, version):
     """An interpreter with a framework, and without tfbench."""
-    if version not in FRAMEWORKS:
-        return lent_environment(venv)
     python = venv / "bin" / "python"
     call(UV, "venv", "--seed", f"--python={python_of(version)}", venv, cwd=venv.parent)
     call(UV, "pip", "install", f"--python={python}", *FRAMEWORKS[version], cwd=venv.parent)
@@ -150,6 +155,27 @@ def test_extras_are_added_beside_the_oldest_tensorflow_and_work(tmp_path, clone)
         tfbench, "run", next(r["file"] for r in rows if r["runtime"] == "saved_model"), cwd=tmp_path
     )
     call(tfbench, "data", "sample", "records", "--train=8", "--validation=0", cwd=tmp_path)
+
+
+def test_pip_is_stopped_before_it_upgrades_an_old_tensorflows_numpy(tmp_path, clone):
+    python = tmp_path / "venv" / "bin" / "python"
+    call(UV, "venv", "--seed", f"--python={python_of('3.11')}", "venv", cwd=tmp_path)
+    old = "tensorflow-cpu==2.15.1", "numpy==1.24.4"
+    call(UV, "pip", "install", f"--python={python}", *old, cwd=tmp_path)
+    before = packages(python)
+    assert "pipx or uv tool" in call(python, "-m", "pip", "install", clone, cwd=tmp_path, code=1)
+    assert packages(python) == before
+
+
+def test_the_actions_install_keeps_an_older_numpy(tmp_path, clone):
+    python = environment(tmp_path / "venv", "3.12")
+    call(UV, "pip", "install", f"--python={python}", "numpy==1.26.0", cwd=tmp_path)
+    before, step = packages(python), yaml.safe_load((clone / "action.yml").read_text())
+    variables = {"RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(clone)}
+    variables["PATH"] = f"{python.parent}:{os.environ['PATH']}"
+    call("bash", "-ec", step["runs"]["steps"][0]["run"], cwd=tmp_path, **variables)
+    assert before < packages(python)
+    call(python, "-m", "pip", "check", cwd=tmp_path)
 
 
 def test_pip_installs_a_newer_commit_over_an_older_one(tmp_path, clone):

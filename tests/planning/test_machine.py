@@ -52,7 +52,9 @@ def test_the_worker_takes_a_gpu_that_the_plan_did_not_ask_about(trial, tf, monke
 def test_gpus_that_tensorflow_cannot_use_get_a_warning(tfbench, nvml):
     nvml(names=["Tesla T4"])
     tensorflow_with(tfbench, 0)
-    assert "[gpu]" in tfbench("run", "resnet50:1_gpu", "--dry-run").stderr
+    assert "tfbench install gpu" in " ".join(
+        tfbench("run", "resnet50:1_gpu", "--dry-run").stderr.split()
+    )
     found = tfbench.json("doctor")
     assert found["driver_gpus"] == ["Tesla T4"]
     assert "TensorFlow can use 0" in found["problems"][0]

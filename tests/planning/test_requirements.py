@@ -16,6 +16,7 @@ def test_a_broken_requirement_and_builds_that_overwrite_each_other_are_named(tmp
         name, version = package.split("-")
         (folder := tmp_path / f"{package}.dist-info").mkdir()
         (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n{needs}")
+        (folder / "RECORD").write_text(f"{name.partition('_')[0]}/__init__.py,,\n")
     monkeypatch.setattr("sys.path", [str(tmp_path)])
     numpy, onnx = requirements.problems(None)
     assert "tensorflow-cpu 2.18.1 needs numpy<2.1, but 2.3.0" in numpy

@@ -1,5 +1,7 @@
 """Models from tf_keras, in workers of their own, since it changes TensorFlow on import."""
 
+import sys
+
 import pytest
 
 from harness import value
@@ -54,3 +56,12 @@ def test_a_file_that_only_it_can_load_says_so(tfbench):
     tfbench.write("bench.py", f"{BENCH}\nbuild_model().save('old.keras')")
     tfbench.run("bench.py", settings={"steps": 4})
     assert "was saved by Keras 2" in tfbench.run("old.keras", code=3)["message"]
+
+
+def test_the_advice_for_a_missing_keras_2_leaves_tensorflow_alone(tf, monkeypatch):
+    from tfbench_core.backends.tensorflow import errors
+
+    monkeypatch.setitem(sys.modules, "tf_keras", None)
+    monkeypatch.setattr(tf, "__version__", "2.19.1")
+    said = errors.explain(ImportError(name="tf_keras")).message
+    assert f"`{sys.executable} -m pip install --no-deps 'tf_keras==2.19.*'`" in said

@@ -79,7 +79,9 @@ def test_int8_in_onnx_cannot_saturate_a_cpu_without_vnni(table):
     assert 30 < max(np.abs(each.astype(int)).max() for each in weights) < 2**15 / (2 * 255)
 
 
-@pytest.mark.parametrize(("name", "module"), [("litert", "ai_edge_litert"), ("onnx", "tf2onnx")])
+@pytest.mark.parametrize(
+    ("name", "module"), [("litert", "ai_edge_litert"), ("onnx", "tf2onnx"), ("onnx", "tensorflow")]
+)
 def test_a_missing_runtime_is_a_row_that_names_the_extra(tfbench, name, module):
     tfbench.hide_modules(module)
     tfbench.write("bench.py", LSTM)

@@ -15,6 +15,11 @@ from tfbench_core.planning.options import interpreter
 @python_option
 def command(extras: tuple[str, ...], python: str | None) -> None:
     """Add extras, such as jax or litert, without changing your framework."""
-    options = options_from(python=python and interpreter(python))
-    for sentence in installing.install(extras, options.python):
+    options = options_from(python=None if python is None else interpreter(python))
+    try:
+        sentences = installing.install(extras, options.python)
+    except KeyboardInterrupt:
+        output.warn("A package may be half installed. Run the same command again to finish.")
+        raise
+    for sentence in sentences:
         output.say(sentence)

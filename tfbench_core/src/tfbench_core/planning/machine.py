@@ -13,15 +13,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tfbench_core.contract.errors import BenchmarkError
+from tfbench_core.contract.errors import BenchmarkError, how_to_add
 from tfbench_core.settings import backends
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _MOST_GPUS = 1024
 _DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dxg", "/dev/dri/renderD*")
-GPU_FIX = (
-    "Install TensorFlow's CUDA libraries with `tfbench install gpu`, then run `tfbench doctor`."
-)
 _PROBE = """
 import json, {name}, keras
 print(json.dumps({{"{name}": str({name}.__version__), "keras": keras.__version__, "gpus": {gpus}}}))
@@ -126,7 +123,9 @@ def inspect(
     names = names if len(names) >= usable else tuple(map(str, range(usable)))
     title = backends.BACKENDS[backend].title
     if usable < len(shown):
-        fix = GPU_FIX if backend == backends.DEFAULT else f"Install a build of {title} for CUDA."
+        fix = f"Install a build of {title} for CUDA."
+        if backend == backends.DEFAULT:
+            fix = f"Install its CUDA libraries with {how_to_add('gpu', python)}."
         warning = f"The driver shows {len(shown)} GPU(s), but {title} can use {usable}. {fix}"
         return Machine(names[:usable], warning)
     problem = found.problem and f"{found.problem} {title} found no GPU."

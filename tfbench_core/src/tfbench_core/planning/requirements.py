@@ -11,47 +11,67 @@ from importlib.metadata import Distribution, distributions
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-_TENSORFLOW = "tensorflow", "tensorflow-cpu", "tensorflow-tpu", "tensorflow-rocm", "tf-nightly"
-_CUDNN = "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"
-BUILDS = _TENSORFLOW, _CUDNN, ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
-"""The packages in each group install the same files, though installers take them for unrelated."""
-FRAMEWORKS = frozenset((*_TENSORFLOW, "keras", "tf-keras", "jax", "jaxlib", "torch"))
+CUDNN = "nvidia-cudnn-cu12"
+SHARED_FILES = {
+    "tensorflow": "tensorflow/__init__.py",
+    "onnxruntime": "onnxruntime/__init__.py",
+    "ai-edge-litert": "ai_edge_litert/interpreter.py",
+    CUDNN: "nvidia/cudnn/lib/libcudnn.so.9",
+}
+"""Each of these has builds under other names, which all install this file. Installers take those
+for unrelated packages, and put one over another."""
 
 Installed = Mapping[str, Distribution]
 
 
 def installed(python: str | None) -> Installed:
     """Return the packages of this interpreter, or else of ours, by their canonical names."""
-    found = reversed([*distributions(path=_path(python))])  # The first on the path wins.
-    return {canonicalize_name(each.name): each for each in found if each.name}
+    found: dict[str, Distribution] = {}
+    for each in distributions(path=_path(python)):
+        with suppress(UnicodeDecodeError):  # No installer can read its metadata either.
+            found.setdefault(canonicalize_name(each.name or ""), each)
+    return found
 
 
-def needs(package: Distribution, found: Installed) -> Iterator[tuple[Requirement, Distribution]]:
-    """Yield each of a package's requirements that is installed, with what is installed."""
+def builds(package: str, found: Installed) -> list[str]:
+    """Return the installed builds of one of SHARED_FILES, whatever their names."""
+    entry = f"\n{SHARED_FILES[package]},"
+    return [name for name in sorted(found) if entry in f"\n{found[name].read_text('RECORD')}"]
+
+
+def frameworks(found: Installed) -> list[str]:
+    others = ("keras", "tf-keras", "jax", "jaxlib", "torch")
+    return [*builds("tensorflow", found), *(name for name in others if name in found)]
+
+
+def needs(package: Distribution, found: Installed) -> Iterator[tuple[Requirement, str | None]]:
+    """Yield each of a package's requirements, with the installed version if that breaks it."""
     for text in package.requires or ():
         with suppress(InvalidRequirement):
             wanted = Requirement(text)
             name = canonicalize_name(wanted.name)
-            extra = "and-cuda" if name in _CUDNN else ""
-            if name in found and (not wanted.marker or wanted.marker.evaluate({"extra": extra})):
-                yield wanted, found[name]
+            extra = "and-cuda" if name.startswith("nvidia-cudnn") else ""
+            if not wanted.marker or wanted.marker.evaluate({"extra": extra}):
+                version = found[name].version if name in found else None
+                fits = version is None or wanted.specifier.contains(version, prereleases=True)
+                yield wanted, None if fits else version
 
 
 def problems(python: str | None) -> Iterator[str]:
     """Yield a sentence for each problem in the packages of this interpreter, or else of ours."""
     found = installed(python)
-    for name in sorted(FRAMEWORKS & found.keys()):
-        for wanted, other in needs(found[name], found):
-            if not wanted.specifier.contains(other.version, prereleases=True):
+    for name in frameworks(found):
+        for wanted, misfit in needs(found[name], found):
+            if misfit:
                 yield (
                     f"{name} {found[name].version} needs {wanted.name}{wanted.specifier}, but "
-                    f"{other.version} is installed. Install a version that fits, or give each "
-                    "back end an environment of its own."
+                    f"{misfit} is installed. Install a version that fits, or give each back end "
+                    "an environment of its own."
                 )
-    for group in BUILDS:
-        if len(builds := [name for name in group if name in found]) > 1:
+    for package in SHARED_FILES:
+        if len(names := builds(package, found)) > 1:
             yield (
-                f"{' and '.join(builds)} overwrite each other's files. Uninstall both, and install "
+                f"{' and '.join(names)} overwrite each other's files. Uninstall both, and install "
                 "the one that you use."
             )
 

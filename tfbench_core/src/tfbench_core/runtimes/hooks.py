@@ -8,6 +8,7 @@ from tfbench_core.contract.runtime import Runtime
 from tfbench_core.runtimes import litert, onnx, tensorflow
 
 _KERAS_SETTINGS = ("backend", "xla", "eager", "inter_op_threads", "onednn", "tf32", "data_format")
+_TO_EXPORT = "To export a model, add the extra tensorflow too."
 
 
 @hookimpl
@@ -31,7 +32,8 @@ def register_runtimes() -> list[Runtime]:
             suffix=".tflite",
             quantize=("int8",),
             needs=("ai_edge_litert.interpreter",),
-            how_to_install=f"Run {how_to_add('litert')}.",
+            export_needs=("tensorflow",),
+            how_to_install=f"Run {how_to_add('litert')}. {_TO_EXPORT}",
         ),
         Runtime(
             name="onnx",
@@ -40,9 +42,9 @@ def register_runtimes() -> list[Runtime]:
             suffix=".onnx",
             quantize=("int8",),
             needs=("onnxruntime",),
-            export_needs=("tf2onnx",),
+            export_needs=("tf2onnx", "tensorflow"),
             # Its telemetry threads would share the cores that are being timed.
             variables={"ORT_DISABLE_TELEMETRY": "1"},
-            how_to_install=f"Run {how_to_add('onnx onnxruntime')}.",
+            how_to_install=f"Run {how_to_add('onnx onnxruntime')}. {_TO_EXPORT}",
         ),
     ]

@@ -85,7 +85,7 @@ class StepCounter(ABC):
         if not self._training:
             return
         # A ReLU can hide NaN from the loss, and the last update is not seen by any loss.
-        if not finite.all_finite(self._model.trainable_weights):
+        if not finite.all_finite(map(models.to_numpy, self._model.trainable_weights)):
             raise context.recorder.diverged(f"The weights are not finite after step {self._steps}.")
         self._warn_if_unchanged()
         if self._own_step and not self._own_step.scaled:
@@ -96,7 +96,7 @@ class StepCounter(ABC):
     def _weight_checksums(self) -> list[int]:
         """Return checksums of the weights, since a copy would add to the peak of memory."""
         weights = self._model.trainable_weights if self._model.built else ()
-        return [zlib.crc32(weight.numpy().tobytes()) for weight in weights]
+        return [zlib.crc32(models.to_numpy(weight).tobytes()) for weight in weights]
 
     def _warn_if_unchanged(self) -> None:
         optimizer = getattr(self._model, "optimizer", None)
@@ -119,14 +119,14 @@ class StepCounter(ABC):
         if not self._training or optimizer is None or loss_scale.of(optimizer) != "dynamic":
             return None
         every = getattr(optimizer.inner_optimizer, "gradient_accumulation_steps", None) or 1
-        return int(models.updates(optimizer).numpy()) * every
+        return int(models.to_numpy(models.updates(optimizer))) * every
 
     def _record_skipped(self) -> None:
         steps, after = self._steps - self._first_step, self._updates()
         skipped = 0 if after is None else max(0, steps - after + (self._updates_before or 0))
         self._context.recorder.standard("skipped_steps", skipped)
         # Below 1, an overflow is not the scale's doing.
-        if skipped and float(self._model.optimizer.dynamic_scale.numpy()) < 1:
+        if skipped and float(models.to_numpy(self._model.optimizer.dynamic_scale)) < 1:
             raise self._context.recorder.diverged(
                 f"Gradients are not finite at any loss scale, by step {self._steps}."
             )

@@ -127,6 +127,13 @@ def size(weight: Any) -> int:
     return int(math.prod(weight.shape))
 
 
+def to_numpy(weight: Any) -> Any:
+    """Beside NumPy 1, Keras 3.16's own `weight.numpy()` works only on TensorFlow."""
+    if keras.config.backend() == "tensorflow":
+        return weight.numpy()
+    return keras.ops.convert_to_numpy(weight.value)
+
+
 def updates(optimizer: Any) -> Any:
     """Return the optimizer's step counter. In early Keras 3, a LossScaleOptimizer's stays at 0."""
     return getattr(optimizer, "inner_optimizer", optimizer).iterations

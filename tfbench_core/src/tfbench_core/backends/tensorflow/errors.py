@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import sys
 import traceback
 from importlib.util import find_spec
@@ -18,7 +19,6 @@ OTHER_STRATEGY = (
     "strategy.scope() of your own. Then use --set devices=N, or return your strategy from a "
     "function configure_strategy()."
 )
-_NO_KERAS_2 = "Keras 2 is not installed. Run `pip install tf_keras` at your TensorFlow's version."
 _PACKAGES = ("tensorflow", "keras")
 _MAX_CHARACTERS = 1500
 
@@ -27,12 +27,12 @@ def explain(error: BaseException) -> Failed:
     # TensorFlow gives these two no type of their own, so only its words tell them apart.
     if "Mixing different tf.distribute.Strategy" in str(error):
         return Failed("error", f"{OTHER_STRATEGY}{failures.frames(error)}")
+    version = getattr(sys.modules.get("tensorflow"), "__version__", None)
     if isinstance(error, ImportError) and _lacks_keras_2(error):
-        return Failed("error", _NO_KERAS_2 + failures.frames(error))
+        return Failed("error", _no_keras_2(version) + failures.frames(error))
     if isinstance(error, ImportError) and error.name in _PACKAGES and not find_spec("tensorflow"):
         text = f"TensorFlow is not installed for {sys.executable}. {how_to_install(DEFAULT)}"
         return Failed("error", text)
-    version = getattr(sys.modules.get("tensorflow"), "__version__", None)
     if isinstance(error, ImportError) and (warning := untested(version)):
         return Failed(
             "error", f"ImportError{quote(f': {error}')}. {warning}{failures.frames(error)}"
@@ -41,6 +41,13 @@ def explain(error: BaseException) -> Failed:
         error
     )
     return failures.explain(error, _text(error), exhausted=exhausted)
+
+
+def _no_keras_2(tensorflow: str | None) -> str:
+    """With its dependencies, tf_keras would put the usual TensorFlow over the user's own build."""
+    release = ".".join(tensorflow.split(".")[:2]) if tensorflow else "VERSION_OF_TENSORFLOW"
+    command = [sys.executable, "-m", "pip", "install", "--no-deps", f"tf_keras=={release}.*"]
+    return f"Keras 2 is not installed. Run `{shlex.join(command)}`."
 
 
 def _lacks_keras_2(error: ImportError) -> bool:
