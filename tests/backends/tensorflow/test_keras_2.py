@@ -1,5 +1,6 @@
 """Models from tf_keras, in workers of their own, since it changes TensorFlow on import."""
 
+import subprocess
 import sys
 
 import pytest
@@ -43,18 +44,22 @@ def test_tfbenchs_training_step_is_refused_for_a_keras_2_model(tfbench):
     assert "workload=fit" in tfbench.run("bench.py", "--set=workload=train", code=3)["message"]
 
 
+def save(tfbench, name):
+    """Outside tfbench, since what a trial writes stays in its private view."""
+    command = [sys.executable, "-c", f"{BENCH}\nbuild_model().save({name!r})"]
+    subprocess.run(command, cwd=tfbench.folder, check=True, timeout=300)
+
+
 @pytest.mark.slow
 def test_an_h5_file_that_it_saved_runs(tfbench):
-    tfbench.write("bench.py", f"{BENCH}\nbuild_model().save('old.h5')")
-    tfbench.run("bench.py", settings={"steps": 4})
+    save(tfbench, "old.h5")
     result = tfbench.run("old.h5", settings={"steps": 4})
     assert (result["settings"]["workload"], result["model"]["parameters"]) == ("fit", 83)
 
 
 @pytest.mark.slow
 def test_a_file_that_only_it_can_load_says_so(tfbench):
-    tfbench.write("bench.py", f"{BENCH}\nbuild_model().save('old.keras')")
-    tfbench.run("bench.py", settings={"steps": 4})
+    save(tfbench, "old.keras")
     assert "was saved by Keras 2" in tfbench.run("old.keras", code=3)["message"]
 
 
