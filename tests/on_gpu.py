@@ -43,14 +43,14 @@ def verify(folder):
 
 def ab(folder, *flags):
     (row,) = tfbench(folder, "ab", *flags, "--b-env=DEPTH=6", "--budget=90")
-    seen = f"twice the layers: {row['verdict']}, {row['ratio']}. {row['message'] or ''}"
+    seen = f"twice the layers: {row['verdict']}, {row['ratio']} {row['message'] or ''}"
     if row["verdict"] == "inconclusive" and row["ratio"] and row["ratio"] < 0.85:
         return None, seen  # The loss shows, but the machine is too noisy for a verdict in time.
     return row["verdict"] == "slower", seen
 
 
 def diagnose(folder, *flags):
-    found = tfbench(folder, "diagnose", *flags, "--budget=45")
+    found = tfbench(folder, "diagnose", *flags, "--budget=30")
     has_layers = found["layers"] or "--set=backend=tensorflow" not in flags
     return found["bottleneck"] in ("compute", "overhead") and has_layers, found["summary"]
 
