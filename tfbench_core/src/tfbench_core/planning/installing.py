@@ -33,6 +33,7 @@ def install(extras: Sequence[str], python: str | None) -> list[str]:
     """Install the extras for this interpreter, or else for ours. Return what the user must know."""
     packages = [each for extra in extras for each in _packages(extra)]
     before, interpreter = requirements.installed(python), python or sys.executable
+    versions = {name: each.version for name, each in before.items()}  # An upgrade deletes these.
     others = {
         name: found[0]
         for name in SHARED_FILES
@@ -53,7 +54,7 @@ def install(extras: Sequence[str], python: str | None) -> list[str]:
     changed = [
         f"{name} {each.version}"
         for name, each in sorted(after.items())
-        if name not in before or before[name].version != each.version
+        if versions.get(name) != each.version
     ]
     left_out = [
         f"{name} was left out, because it would overwrite your {others[name]}."

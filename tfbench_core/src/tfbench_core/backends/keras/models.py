@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfbench_core.contract.errors import BenchmarkError
 from tfbench_core.contract.model import ModelSpec
@@ -130,7 +131,7 @@ def size(weight: Any) -> int:
 def to_numpy(weight: Any) -> Any:
     """Beside NumPy 1, Keras 3.16's own `weight.numpy()` works only on TensorFlow."""
     if keras.config.backend() == "tensorflow":
-        return weight.numpy()
+        return np.asarray(weight.numpy())
     return keras.ops.convert_to_numpy(weight.value)
 
 

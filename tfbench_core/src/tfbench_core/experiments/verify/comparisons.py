@@ -117,7 +117,7 @@ class Comparisons:
 def _agree(reference: list[float], ours: list[float], theirs: str, name: str) -> Outcome:
     """A difference fails only if noise cannot explain it, so that a busy machine fails nothing."""
     found = statistics.welch(reference, ours, _SURE)
-    old, new = (statistics.ratio_of([1], each) for each in (reference, ours))
+    old, new = map(statistics.geometric_mean, (reference, ours))
     seen = f"twice the work gives {new:.2f} with {name}, and {old:.2f} with {theirs}"
     if abs(found.ratio - 1) < _TOLERANCE:
         return True, seen
